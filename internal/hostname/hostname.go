@@ -1,0 +1,146 @@
+// Package hostname holds the one normal form of hosts that signing, comparing and matching share:
+// lower case, no final dot, punycode, and IP addresses parsed and unmapped.
+package hostname
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/net/idna"
+)
+
+const (
+	maxName  = 253
+	maxLabel = 63
+	// maxInput bounds the text given to IDNA. A name of four-byte characters still fits.
+	maxInput = 4 * maxName
+)
+
+// Host returns the normal form of an IP address or a DNS name. An IPv6 address may be in brackets.
+func Host(s string) (string, error) { return host(s, rules{}) }
+
+// Pattern is Host for certificates: the leftmost label of a name may be "*".
+func Pattern(s string) (string, error) { return host(s, rules{wildcard: true}) }
+
+// Domain returns the normal form of a DNS name, and refuses IP addresses. It does not allocate
+// for a lower-case ASCII name.
+func Domain(s string) (string, error) { return name(s, rules{}) }
+
+// Record is Domain for the names of DNS records, which may hold underscores and a leftmost "*".
+func Record(s string) (string, error) { return name(s, rules{wildcard: true, underscore: true}) }
+
+// IP parses an address, with or without brackets, and unmaps it. It reports false for anything
+// else, including an address with a zone.
+func IP(s string) (netip.Addr, bool) {
+	s = Trim(s)
+	if len(s) > 2 && s[0] == '[' && s[len(s)-1] == ']' {
+		s = s[1 : len(s)-1]
+	}
+	// A failed parse allocates, so names are told apart first.
+	if s == "" || (s[len(s)-1] > '9' && !strings.Contains(s, ":")) {
+		return netip.Addr{}, false
+	}
+	ip, err := netip.ParseAddr(s)
+	return ip.Unmap(), err == nil && ip.Zone() == ""
+}
+
+// Trim drops the spaces and the byte order mark that come with pasted text.
+func Trim(s string) string { return strings.TrimSpace(strings.TrimPrefix(s, "\ufeff")) }
+
+type rules struct{ wildcard, underscore bool }
+
+func host(s string, r rules) (string, error) {
+	if ip, ok := IP(s); ok {
+		return ip.String(), nil
+	}
+	return name(s, r)
+}
+
+func name(input string, r rules) (string, error) {
+	if len(input) > maxInput {
+		return "", fmt.Errorf("host %.40q... is longer than %d characters", input, maxName)
+	}
+	s := strings.TrimSuffix(input, ".")
+	if check(s, r) == nil {
+		return s, nil
+	}
+	s, err := toASCII(Trim(input))
+	if err == nil {
+		s = strings.TrimSuffix(s, ".")
+		err = check(s, r)
+	}
+	if err != nil {
+		return "", fmt.Errorf("host %q: %w", input, err)
+	}
+	return s, nil
+}
+
+func toASCII(s string) (string, error) {
+	if !strings.ContainsFunc(s, func(r rune) bool { return r >= utf8.RuneSelf }) {
+		return strings.ToLower(s), nil
+	}
+	// Characters and hyphens are left to check, which knows whether "*" and "_" are allowed.
+	return idna.New(idna.MapForLookup(), idna.BidiRule(), idna.StrictDomainName(false), idna.CheckHyphens(false)).ToASCII(s)
+}
+
+var (
+	errEmpty     = errors.New("is empty")
+	errLong      = errors.New("is longer than 253 characters")
+	errLabel     = errors.New("has a label that is empty or longer than 63 characters")
+	errHyphen    = errors.New("has a label that starts or ends with a hyphen")
+	errColon     = errors.New("must be a bare name or address, without scheme, port or zone")
+	errWildcard  = errors.New(`has a "*" where none is allowed`)
+	errCharacter = errors.New("may hold only letters, digits, hyphens and dots")
+	errNumeric   = errors.New("ends in a number, so it is neither a DNS name nor, here, a valid IP address")
+)
+
+// check accepts only a name that is already in normal form.
+func check(s string, r rules) error {
+	switch {
+	case s == "":
+		return errEmpty
+	case len(s) > maxName:
+		return errLong
+	case r.wildcard:
+		s = strings.TrimPrefix(s, "*.")
+	}
+	start := 0
+	for i := range len(s) {
+		switch c := s[i]; {
+		case c-'a' < 26, c-'0' < 10, c == '-':
+		case c == '.':
+			if err := checkLabel(s[start:i]); err != nil {
+				return err
+			}
+			start = i + 1
+		case c == '_' && r.underscore:
+		case c == ':':
+			return errColon
+		case c == '*':
+			return errWildcard
+		default:
+			return errCharacter
+		}
+	}
+	last := s[start:]
+	if err := checkLabel(last); err != nil {
+		return err
+	}
+	if last[0] <= '9' && strings.Trim(last, "0123456789") == "" {
+		return errNumeric
+	}
+	return nil
+}
+
+func checkLabel(label string) error {
+	switch {
+	case label == "" || len(label) > maxLabel:
+		return errLabel
+	case label[0] == '-' || label[len(label)-1] == '-':
+		return errHyphen
+	}
+	return nil
+}
