@@ -3,6 +3,7 @@ package secretsmanager
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
 )
@@ -18,6 +19,23 @@ var (
 	ErrConflict = errors.New("secret was written by someone else")
 )
 
+// DamagedError is a [Store]'s report of a record that exists but cannot be read.
+type DamagedError struct {
+	Name string
+	// Stub is set only if the store is sure that the content is destroyed, and not merely sealed
+	// under another key or of a newer format. It holds the name, ResourceVersion and UID with which
+	// Update and Delete replace or remove the record.
+	Stub *corev1.Secret
+	Err  error
+}
+
+func (e *DamagedError) Error() string {
+	return fmt.Sprintf("secret %q is unreadable: %v", e.Name, e.Err)
+}
+
+// Unwrap returns the cause.
+func (e *DamagedError) Unwrap() error { return e.Err }
+
 // Store keeps Secrets by name. It holds no logic beyond conditional writes, and is safe for
 // concurrent use. Package storetest checks an implementation against this contract.
 //
@@ -28,10 +46,14 @@ var (
 type Store interface {
 	// List returns the Secrets whose IdentityLabel has the given value, in any order. The answer
 	// may be stale. The Secrets may be shared with a cache, so the caller must not change them.
-	// A Secret that cannot be read is an error, and is never left out.
+	//
+	// An unreadable record is never left out silently: List then returns the readable Secrets
+	// together with the errors.Join of a *DamagedError for each such record. With any other error
+	// it returns no Secrets.
 	List(ctx context.Context, identity string) ([]*corev1.Secret, error)
 
-	// Get returns the live Secret of that name, whatever its labels, or ErrNotFound.
+	// Get returns the live Secret of that name, whatever its labels, or ErrNotFound, or a
+	// *DamagedError.
 	Get(ctx context.Context, name string) (*corev1.Secret, error)
 
 	// Create stores a Secret if its name is free, and returns it as stored. Otherwise it returns
