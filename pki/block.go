@@ -1,0 +1,164 @@
+package pki
+
+import (
+	"bytes"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const (
+	maxPEM       = 1 << 20
+	maxBlockType = 40
+
+	beginMark = "-----BEGIN "
+	endMark   = "-----END "
+	dashes    = "-----"
+)
+
+type blockKind uint8
+
+const (
+	certificateBlock blockKind = 1 << iota
+	privateKeyBlock
+	publicKeyBlock
+	csrBlock
+	parametersBlock
+)
+
+func kindOf(blockType string) blockKind {
+	switch blockType {
+	case "CERTIFICATE", "X509 CERTIFICATE", "TRUSTED CERTIFICATE":
+		return certificateBlock
+	case "PRIVATE KEY", "RSA PRIVATE KEY", "EC PRIVATE KEY", "ECDSA PRIVATE KEY", "OPENSSH PRIVATE KEY", "ENCRYPTED PRIVATE KEY":
+		return privateKeyBlock
+	case "PUBLIC KEY", "RSA PUBLIC KEY", "EC PUBLIC KEY", "ECDSA PUBLIC KEY":
+		return publicKeyBlock
+	case "CERTIFICATE REQUEST", "NEW CERTIFICATE REQUEST":
+		return csrBlock
+	case "EC PARAMETERS", "DH PARAMETERS":
+		return parametersBlock
+	}
+	return 0
+}
+
+func (k blockKind) String() string {
+	switch k {
+	case certificateBlock:
+		return "certificate"
+	case privateKeyBlock:
+		return "private key"
+	case csrBlock:
+		return "certificate request"
+	default:
+		return "public key"
+	}
+}
+
+// block is a PEM block and the line on which it starts.
+type block struct {
+	*pem.Block
+	line int
+}
+
+func (b block) wrap(err error) error { return fmt.Errorf("%s at line %d: %w", b.Type, b.line, err) }
+
+// read returns the blocks of the wanted kinds, of which there must be at least one. It passes over
+// parameters and the kinds that commonly share a file with them. Any other block is an error.
+func read(data []byte, want, beside blockKind) ([]block, error) {
+	all, err := splitBlocks(data)
+	if err != nil {
+		return nil, err
+	}
+	var blocks []block
+	for _, b := range all {
+		if kind := kindOf(b.Type); kind&want != 0 {
+			blocks = append(blocks, b)
+		} else if kind&(beside|parametersBlock) == 0 {
+			return nil, fmt.Errorf("PEM block %q at line %d is not a %s that can be read", b.Type, b.line, want)
+		}
+	}
+	switch {
+	case len(blocks) > 0:
+		return blocks, nil
+	case len(all) > 0:
+		return nil, fmt.Errorf("no %s found; the input starts with a %s block", want, all[0].Type)
+	case len(bytes.TrimSpace(data)) == 0:
+		return nil, fmt.Errorf("no %s found: the input is empty", want)
+	}
+	return nil, fmt.Errorf(`no %s found: the input is not PEM, which has a "-----BEGIN" line; convert DER or decode base64 first`, want)
+}
+
+func readOne(data []byte, want, beside blockKind) (block, error) {
+	blocks, err := read(data, want, beside)
+	if err != nil {
+		return block{}, err
+	}
+	if len(blocks) > 1 {
+		return block{}, blocks[1].wrap(fmt.Errorf("is a second %s, where one is expected", want))
+	}
+	return blocks[0], nil
+}
+
+// splitBlocks finds the blocks itself, because pem.Decode skips one that it cannot read.
+func splitBlocks(data []byte) ([]block, error) {
+	if len(data) > maxPEM {
+		return nil, fmt.Errorf("the PEM input has %d bytes, over the limit of 1 MiB", len(data))
+	}
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return nil, fmt.Errorf("read the PEM input as text: %w", err)
+	}
+	var blocks []block
+	for rest, line := string(text), 1; ; {
+		gap, after, found := strings.Cut(rest, beginMark)
+		if before, _, stray := strings.Cut(gap, endMark); stray {
+			return nil, fmt.Errorf("the PEM block that ends at line %d has no BEGIN line", line+strings.Count(before, "\n"))
+		}
+		if !found {
+			return blocks, nil
+		}
+		line += strings.Count(gap, "\n")
+		// Files that were joined may leave a byte order mark here.
+		if strings.Trim(gap[strings.LastIndexAny(gap, "\r\n")+1:], " \t\u00a0\ufeff") != "" {
+			return nil, fmt.Errorf("the PEM block at line %d has other text before BEGIN on its line", line)
+		}
+		b, next, err := cutBlock(after)
+		if err != nil {
+			return nil, fmt.Errorf("the PEM block at line %d %w", line, err)
+		}
+		blocks = append(blocks, block{b, line})
+		line += strings.Count(after[:len(after)-len(next)], "\n")
+		rest = next
+	}
+}
+
+// cutBlock decodes the block whose BEGIN mark stood right before text, whatever its indentation
+// and line ends.
+func cutBlock(text string) (b *pem.Block, rest string, err error) {
+	blockType, text, _ := strings.Cut(text, dashes)
+	if len(blockType) > maxBlockType || !consistsOf(blockType, " #.") {
+		return nil, "", errors.New("has a damaged BEGIN line")
+	}
+	end := endMark + blockType + dashes
+	body, rest, found := strings.Cut(text, end)
+	if !found || strings.Contains(body, dashes) {
+		return nil, "", errors.New("has no matching END line; it may be cut short")
+	}
+	clean := make([]byte, 0, len(body)+2*len(end)+4)
+	clean = append(append(append(clean, beginMark...), blockType...), dashes+"\n"...)
+	for line := range strings.SplitSeq(strings.ReplaceAll(body, "\r", "\n"), "\n") {
+		if line = strings.TrimSpace(line); line != "" {
+			clean = append(append(clean, line...), '\n')
+		}
+	}
+	b, _ = pem.Decode(append(clean, end...))
+	if b == nil {
+		return nil, "", errors.New("is damaged: its content is not base64")
+	}
+	return b, rest, nil
+}
