@@ -1,0 +1,139 @@
+package kubeconfig
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/planekeys/planekeys/internal/hostname"
+	"github.com/planekeys/planekeys/pki"
+)
+
+// Config describes a kubeconfig for one user of one cluster.
+type Config struct {
+	// Name is the cluster's name, and defaults to "kubernetes".
+	Name string
+	// Servers are the cluster's addresses. Each gets a context, and the first is the current one.
+	Servers []Server
+	// CA is the PEM bundle that verifies the servers. It is required.
+	CA   []byte
+	User User
+	// ContextName names the first server's context. Contexts default to <user name>@<server name>.
+	ContextName string
+	// Namespace is the default namespace of every context.
+	Namespace string
+}
+
+// Server is one address of a cluster.
+type Server struct {
+	// Name names the cluster entry. It defaults to the Config's Name for the first server, and to
+	// that name with "-2", "-3" and so on for the others.
+	Name string
+	// Address is anything that [ServerURL] takes.
+	Address string
+	// TLSServerName is the name to expect in the server's certificate, if not that of Address.
+	TLSServerName string
+}
+
+// ServerURL returns the https URL, in normal form, of an address that is given as a host,
+// host:port, an IPv6 address with or without brackets, or a URL. It adds no port.
+func ServerURL(address string) (string, error) {
+	endpoint, err := hostname.ParseEndpoint(address)
+	if err != nil {
+		return "", err
+	}
+	return endpoint.URL(), nil
+}
+
+// Build validates c and writes it as a kubeconfig with everything embedded. The same Config always
+// gives the same bytes. PEM is written anew, so a key that shared a file with the CA is left out.
+func Build(c Config) ([]byte, error) {
+	config, err := c.assemble()
+	if err != nil {
+		return nil, fmt.Errorf("kubeconfig: %w", err)
+	}
+	data, err := clientcmd.Write(*config)
+	if err != nil {
+		return nil, fmt.Errorf("encode kubeconfig: %w", err)
+	}
+	if err := checkSize(len(data)); err != nil {
+		return nil, err
+	}
+	return data, nil
+}
+
+func (c Config) assemble() (*clientcmdapi.Config, error) {
+	if len(c.Servers) == 0 {
+		return nil, errors.New("field Servers: needs at least one server")
+	}
+	// Each server repeats the bundle.
+	if err := checkSize(len(c.Servers)*len(c.CA) + len(c.User.Token) + len(c.User.Password)); err != nil {
+		return nil, err
+	}
+	err := errors.Join(cleanText("Name", &c.Name), cleanText("ContextName", &c.ContextName))
+	if err != nil {
+		return nil, err
+	}
+	namespace := strings.ToLower(hostname.Trim(c.Namespace))
+	if namespace != "" && len(validation.IsDNS1123Label(namespace)) > 0 {
+		return nil, fmt.Errorf("field Namespace: %.100q is not a DNS label of up to 63 letters, digits and hyphens", c.Namespace)
+	}
+	roots, err := pki.ParseCertificates(c.CA)
+	if err != nil {
+		return nil, fmt.Errorf("field CA: %w", err)
+	}
+	ca := pki.EncodeCertificates(roots...)
+	user, entries, err := c.User.entries()
+	if err != nil {
+		return nil, err
+	}
+
+	config := clientcmdapi.NewConfig()
+	for _, e := range entries {
+		config.AuthInfos[e.name] = e.auth
+	}
+	for i, server := range c.Servers {
+		name, cluster, err := server.entry(cmp.Or(c.Name, "kubernetes"), i, ca)
+		if err != nil {
+			return nil, err
+		}
+		context := user + "@" + name
+		if i == 0 {
+			context = cmp.Or(c.ContextName, context)
+			config.CurrentContext = context
+		}
+		if config.Clusters[name] != nil || config.Contexts[context] != nil {
+			return nil, fmt.Errorf("field Servers[%d].Name: an earlier server has the name %q or the context %q", i, name, context)
+		}
+		config.Clusters[name] = cluster
+		config.Contexts[context] = &clientcmdapi.Context{Cluster: name, AuthInfo: entries[0].name, Namespace: namespace}
+	}
+	return config, nil
+}
+
+func (s Server) entry(name string, index int, ca []byte) (string, *clientcmdapi.Cluster, error) {
+	field := "Servers[" + strconv.Itoa(index) + "]"
+	err := cleanText(field+".Name", &s.Name)
+	if err != nil {
+		return "", nil, err
+	}
+	cluster := &clientcmdapi.Cluster{CertificateAuthorityData: ca}
+	if cluster.Server, err = ServerURL(s.Address); err != nil {
+		return "", nil, fmt.Errorf("field %s.Address: %w", field, err)
+	}
+	if hostname.Trim(s.TLSServerName) != "" {
+		if cluster.TLSServerName, err = hostname.Host(s.TLSServerName); err != nil {
+			return "", nil, fmt.Errorf("field %s.TLSServerName: %w", field, err)
+		}
+	}
+	if index > 0 {
+		name += "-" + strconv.Itoa(index+1)
+	}
+	return cmp.Or(s.Name, name), cluster, nil
+}
