@@ -237,6 +237,14 @@ func (s server) mounts(t *testing.T) {
 	require.NoError(t, err)
 	refused(s.admin, "team/kv", "a", "delete each CA after 720h")
 
+	// The larger of the mount's max_versions and the key's applies.
+	_, err = s.admin.Logical().Write("team/kv/config", map[string]any{"delete_version_after": "0s", "max_versions": 2})
+	require.NoError(t, err)
+	ca, err = store.Update(t.Context(), ca)
+	require.NoError(t, err)
+	_, err = s.admin.KVv2("team/kv").GetVersion(t.Context(), "a/ca", 1)
+	require.NoError(t, err)
+
 	require.NoError(t, s.admin.Sys().Unmount("team/kv"))
 	_, err = store.Get(t.Context(), "ca")
 	plain(t, err, "no handler for route")

@@ -23,6 +23,7 @@ import (
 	"github.com/planekeys/planekeys/internal/testenv"
 	"github.com/planekeys/planekeys/secretsmanager"
 	"github.com/planekeys/planekeys/secretsmanager/kubestore"
+	"github.com/planekeys/planekeys/secretsmanager/sealedstore"
 	"github.com/planekeys/planekeys/secretsmanager/storetest"
 )
 
@@ -90,6 +91,7 @@ func TestCurrentServer(t *testing.T) {
 	s := server{testenv.StartCluster(t, testenv.Options{})}
 	t.Run("Contract", s.contract)
 	t.Run("ContractWithInformer", s.contractWithInformer)
+	t.Run("ContractSealed", s.contractSealed)
 	t.Run("EachVerbIsNeeded", s.eachVerbIsNeeded)
 	t.Run("Namespaces", s.namespaces)
 	t.Run("OneProtobufRequest", s.oneProtobufRequest)
@@ -125,6 +127,17 @@ func (s server) contractWithInformer(t *testing.T) {
 	require.True(t, cache.WaitForCacheSync(t.Context().Done(), informer.HasSynced))
 	storetest.Run(t, func(t *testing.T) secretsmanager.Store {
 		store, _ := s.store(t, kubestore.WithLister(corev1listers.NewSecretLister(informer.GetIndexer())))
+		return store
+	})
+}
+
+func (s server) contractSealed(t *testing.T) {
+	keys, err := sealedstore.NewKeyRing([]byte(rand.Text() + rand.Text())[:32])
+	require.NoError(t, err)
+	storetest.Run(t, func(t *testing.T) secretsmanager.Store {
+		inner, _ := s.store(t)
+		store, err := sealedstore.New(inner, keys)
+		require.NoError(t, err)
 		return store
 	})
 }
