@@ -30,6 +30,13 @@ type Config struct {
 	Namespace string
 }
 
+// Format prints the Config without its credentials, and without CA, whose file may also hold a key.
+func (c Config) Format(f fmt.State, verb rune) {
+	type config Config
+	c.CA = nil
+	_, _ = fmt.Fprintf(f, fmt.FormatString(f, verb), config(c))
+}
+
 // Server is one address of a cluster.
 type Server struct {
 	// Name names the cluster entry. It defaults to the Config's Name for the first server, and to

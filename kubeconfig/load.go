@@ -64,11 +64,15 @@ func checkAliases(data []byte) error {
 
 // safeCause matches the parts of the parsers' errors that hold no values from the input.
 var safeCause = regexp.MustCompile(`yaml: line \d+: [a-zA-Z ',:<>%\]}-]+$|^yaml: [a-zA-Z0-9 -]+$|illegal base64 data|` +
-	`duplicate name "[^"]{0,100}"|cannot unmarshal \w+ into Go struct field [\w.-]+|no kind "\w{0,40}" is registered for version "[\w./]{0,60}"`)
+	`duplicate name "[^"]{0,100}"|cannot unmarshal \w+ into Go struct field [\w.-]+|no kind "[^"]{0,40}" is registered for version "[^"]{0,60}"`)
 
 // unreadable replaces a parser's error, which can quote whole entries with their credentials.
 func unreadable(err error) error {
-	if cause := safeCause.FindString(err.Error()); cause != "" {
+	cause := safeCause.FindString(err.Error())
+	if cause == "illegal base64 data" {
+		cause += " in certificate-authority-data, client-certificate-data or client-key-data"
+	}
+	if cause != "" {
 		return fmt.Errorf("the kubeconfig cannot be read: %s", cause)
 	}
 	return errors.New("the kubeconfig cannot be read: it is not a YAML or JSON object of kind Config; if it is base64, decode it first")

@@ -1,7 +1,6 @@
 package pki
 
 import (
-	"bytes"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -9,6 +8,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/planekeys/planekeys/internal/hostname"
 )
 
 const (
@@ -87,7 +88,7 @@ func read(data []byte, want, beside blockKind) ([]block, error) {
 		return blocks, nil
 	case len(all) > 0:
 		return nil, fmt.Errorf("no %s found; the input starts with a %s block", want, all[0].Type)
-	case len(bytes.TrimSpace(data)) == 0:
+	case hostname.Trim(string(data)) == "":
 		return nil, fmt.Errorf("no %s found: the input is empty", want)
 	}
 	return nil, fmt.Errorf(`no %s found: the input is not PEM, which has a "-----BEGIN" line; convert DER or decode base64 first`, want)
@@ -114,17 +115,18 @@ func splitBlocks(data []byte) ([]block, error) {
 		return nil, fmt.Errorf("read the PEM input as text: %w", err)
 	}
 	var blocks []block
-	for rest, line := string(text), 1; ; {
+	lines := strings.ReplaceAll(strings.ReplaceAll(string(text), "\r\n", "\n"), "\r", "\n")
+	for rest, line := lines, 1; ; {
 		gap, after, found := strings.Cut(rest, beginMark)
-		if before, _, stray := strings.Cut(gap, endMark); stray {
-			return nil, fmt.Errorf("the PEM block that ends at line %d has no BEGIN line", line+strings.Count(before, "\n"))
+		if err := checkGap(gap, line); err != nil {
+			return nil, err
 		}
 		if !found {
 			return blocks, nil
 		}
 		line += strings.Count(gap, "\n")
 		// Files that were joined may leave a byte order mark here.
-		if strings.Trim(gap[strings.LastIndexAny(gap, "\r\n")+1:], " \t\u00a0\ufeff") != "" {
+		if hostname.Trim(gap[strings.LastIndexByte(gap, '\n')+1:]) != "" {
 			return nil, fmt.Errorf("the PEM block at line %d has other text before BEGIN on its line", line)
 		}
 		b, next, err := cutBlock(after)
@@ -137,8 +139,23 @@ func splitBlocks(data []byte) ([]block, error) {
 	}
 }
 
-// cutBlock decodes the block whose BEGIN mark stood right before text, whatever its indentation
-// and line ends.
+// checkGap refuses text between blocks that is what is left of one, as after a word processor has
+// changed its dashes or spaces.
+func checkGap(gap string, line int) error {
+	for text := range strings.Lines(gap) {
+		text = hostname.Trim(text)
+		if word := strings.TrimLeft(text, "-\u2010\u2011\u2013\u2014\u2212"); word != text && strings.HasPrefix(word, "BEGIN") {
+			return fmt.Errorf(`the PEM block at line %d has a damaged BEGIN line: it needs five plain hyphens and a plain space`, line)
+		}
+		if strings.Contains(text, endMark) {
+			return fmt.Errorf("the PEM block that ends at line %d has no BEGIN line", line)
+		}
+		line++
+	}
+	return nil
+}
+
+// cutBlock decodes the block whose BEGIN mark stood right before text, whatever its indentation.
 func cutBlock(text string) (b *pem.Block, rest string, err error) {
 	blockType, text, _ := strings.Cut(text, dashes)
 	if len(blockType) > maxBlockType || !consistsOf(blockType, " #.") {
@@ -151,7 +168,7 @@ func cutBlock(text string) (b *pem.Block, rest string, err error) {
 	}
 	clean := make([]byte, 0, len(body)+2*len(end)+4)
 	clean = append(append(append(clean, beginMark...), blockType...), dashes+"\n"...)
-	for line := range strings.SplitSeq(strings.ReplaceAll(body, "\r", "\n"), "\n") {
+	for line := range strings.Lines(body) {
 		if line = strings.TrimSpace(line); line != "" {
 			clean = append(append(clean, line...), '\n')
 		}

@@ -7,7 +7,9 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"fmt"
 	"net"
+	"time"
 
 	"github.com/planekeys/planekeys/internal/hostname"
 )
@@ -95,6 +97,32 @@ func (c *Certificate) X509() *x509.Certificate { return c.chain[0] }
 // Capped reports whether the certificate got less than the requested validity because its CA's
 // chain expires sooner. It is false for one from [LoadCertificate], whose request is unknown.
 func (c *Certificate) Capped() bool { return c.capped }
+
+// Verify returns nil if a path leads from the leaf, through its intermediates, to a certificate of
+// the PEM bundle roots, and all of it is valid at now (zero means time.Now()). It needs no CA key.
+// It does not judge names or usage, which [CA.Check] does.
+func (c *Certificate) Verify(roots []byte, now time.Time) error {
+	trusted, err := ParseCertificates(roots)
+	if err != nil {
+		return fmt.Errorf("trusted certificates: %w", err)
+	}
+	_, err = c.X509().Verify(x509.VerifyOptions{
+		Roots: poolOf(trusted), Intermediates: poolOf(c.chain[1:]), CurrentTime: instant(now),
+		KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny},
+	})
+	if err != nil {
+		return fmt.Errorf("certificate %q: %w", c.X509().Subject, err)
+	}
+	return nil
+}
+
+func poolOf(certs []*x509.Certificate) *x509.CertPool {
+	pool := x509.NewCertPool()
+	for _, cert := range certs {
+		pool.AddCert(cert)
+	}
+	return pool
+}
 
 // TLS returns the certificate for use in a [tls.Config].
 func (c *Certificate) TLS() tls.Certificate {

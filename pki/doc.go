@@ -13,6 +13,7 @@
 //
 // To decide whether a stored certificate must be issued again, read it with [LoadCertificate] and
 // pass it to [CA.Check], which names the first way in which it differs from the request.
+// [Certificate.Verify] needs only the roots, and checks the path to them.
 //
 // # Keys held elsewhere
 //

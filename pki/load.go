@@ -58,7 +58,7 @@ func (ca *CA) findAncestors(certs []*x509.Certificate) error {
 		}
 		i := slices.IndexFunc(certs, func(c *x509.Certificate) bool {
 			return canSign(c) && !slices.ContainsFunc(ca.chain, func(known *x509.Certificate) bool { return sameCA(known, c) }) &&
-				issuedBy(last, c)
+				bytes.Equal(last.RawIssuer, c.RawSubject) && checkSignature(last, c) == nil
 		})
 		if i >= 0 {
 			ca.chain = append(ca.chain, certs[i])
@@ -86,11 +86,17 @@ func selfSigned(c *x509.Certificate) bool {
 	if !bytes.Equal(c.RawIssuer, c.RawSubject) {
 		return false
 	}
-	err := c.CheckSignature(c.SignatureAlgorithm, c.RawTBSCertificate, c.Signature)
+	err := checkSignature(c, c)
 	_, tooOld := errors.AsType[x509.InsecureAlgorithmError](err)
 	return err == nil || tooOld
 }
 
+// checkSignature also takes SHA-1, so that the expiry and constraints of an old chain are known.
+func checkSignature(cert, issuer *x509.Certificate) error {
+	return issuer.CheckSignature(cert.SignatureAlgorithm, cert.RawTBSCertificate, cert.Signature)
+}
+
+// issuedBy is as strict as a verifier.
 func issuedBy(cert, issuer *x509.Certificate) bool {
 	return bytes.Equal(cert.RawIssuer, issuer.RawSubject) && cert.CheckSignatureFrom(issuer) == nil
 }

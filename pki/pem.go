@@ -197,5 +197,9 @@ func Bundle(now time.Time, pems ...[]byte) ([]byte, error) {
 	case len(kept) == 0:
 		return nil, fmt.Errorf("every certificate of the bundle has %w", ErrExpired)
 	}
-	return EncodeCertificates(kept...), nil
+	bundle := EncodeCertificates(kept...)
+	if len(bundle) > maxPEM {
+		return nil, fmt.Errorf("the bundle would have %d bytes, over the limit of 1 MiB", len(bundle))
+	}
+	return bundle, nil
 }

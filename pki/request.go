@@ -49,7 +49,8 @@ func (u Usage) String() string {
 
 // Request describes a leaf certificate. Printing one leaves out its Signer.
 type Request struct {
-	// CommonName is a client's user name. It is never shortened. A server needs none.
+	// CommonName is a client's user name. It is never shortened. A server needs none, unless its
+	// clients are OpenVPN's.
 	CommonName string
 	// Organizations are a client's groups.
 	Organizations []string

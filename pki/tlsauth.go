@@ -26,7 +26,8 @@ func NewTLSAuthKey() []byte {
 	return append(out, tlsAuthEnd+"\n"...)
 }
 
-// CheckTLSAuthKey returns an error unless data is a static key that OpenVPN can read as it stands.
+// CheckTLSAuthKey returns an error unless data is a static key of 256 bytes that OpenVPN can read
+// as it stands.
 func CheckTLSAuthKey(data []byte) error {
 	if len(data) > maxPEM {
 		return fmt.Errorf("the TLS-auth key has %d bytes, over the limit of 1 MiB", len(data))

@@ -9,6 +9,8 @@ import (
 	"strings"
 )
 
+const maxEndpoint = 2048
+
 // Endpoint is where an API server answers.
 type Endpoint struct {
 	Host string // in normal form
@@ -18,9 +20,14 @@ type Endpoint struct {
 
 // ParseEndpoint reads a host, host:port, an IPv6 address with or without brackets, or an https URL.
 func ParseEndpoint(s string) (Endpoint, error) {
-	if strings.Contains(s, "@") {
-		// The input is not quoted: what stands before the "@" may be a password.
+	// These errors do not quote the input, which may hold a password or a token.
+	switch {
+	case len(s) > maxEndpoint:
+		return Endpoint{}, fmt.Errorf("endpoint has %d bytes, over the limit of %d", len(s), maxEndpoint)
+	case strings.Contains(s, "@"):
 		return Endpoint{}, errors.New(`endpoint must not hold a user name or password ("@")`)
+	case strings.ContainsAny(s, "?#"):
+		return Endpoint{}, errors.New(`endpoint must not have a query or fragment ("?" or "#")`)
 	}
 	e, err := parseEndpoint(Trim(s))
 	if err != nil {
@@ -33,20 +40,25 @@ func parseEndpoint(s string) (Endpoint, error) {
 	if ip, ok := IP(s); ok {
 		return Endpoint{Host: ip.String()}, nil
 	}
-	if !strings.Contains(s, "://") {
-		s = "https://" + s
+	_, rest, isURL := strings.Cut(s, "://")
+	if !isURL {
+		rest, s = s, "https://"+s
+	}
+	authority, path, _ := strings.Cut(rest, "/")
+	switch {
+	case path != "" && !isURL:
+		return Endpoint{}, errors.New("has a path, so it must start with https://")
+	case strings.Count(authority, ":") > 1 && authority[0] != '[':
+		return Endpoint{}, errors.New("has several colons; an IPv6 address needs brackets here")
 	}
 	u, err := url.Parse(s)
-	if err != nil {
-		return Endpoint{}, errors.Unwrap(err)
-	}
 	switch {
+	case err != nil:
+		return Endpoint{}, errors.Unwrap(err)
 	case u.Scheme != "https":
 		return Endpoint{}, errors.New("the scheme must be https")
-	case u.RawQuery != "" || u.Fragment != "":
-		return Endpoint{}, errors.New("must not have a query or fragment")
-	case strings.Count(u.Host, ":") > 1 && u.Host[0] != '[':
-		return Endpoint{}, errors.New("an IPv6 address needs brackets here")
+	case strings.TrimPrefix(u.EscapedPath(), "/") != path:
+		return Endpoint{}, errors.New("the path holds a character that must be percent-encoded")
 	}
 	e := Endpoint{Path: strings.TrimRight(u.EscapedPath(), "/")}
 	if e.Host, err = Host(u.Hostname()); err != nil {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/netip"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"golang.org/x/net/idna"
@@ -39,24 +40,37 @@ func IP(s string) (netip.Addr, bool) {
 	if len(s) > 2 && s[0] == '[' && s[len(s)-1] == ']' {
 		s = s[1 : len(s)-1]
 	}
-	// A failed parse allocates, so names are told apart first.
-	if s == "" || (s[len(s)-1] > '9' && !strings.Contains(s, ":")) {
+	// A failed parse allocates, so names and host:port are told apart first.
+	colons := strings.Count(s, ":")
+	if s == "" || colons == 1 || s[0] == '[' || colons == 0 && (s[0] > '9' || s[len(s)-1] > '9') {
 		return netip.Addr{}, false
 	}
 	ip, err := netip.ParseAddr(s)
 	return ip.Unmap(), err == nil && ip.Zone() == ""
 }
 
-// Trim drops the spaces and the byte order mark that come with pasted text.
-func Trim(s string) string { return strings.TrimSpace(strings.TrimPrefix(s, "\ufeff")) }
+// Trim drops the spaces and byte order marks that come with pasted text.
+func Trim(s string) string {
+	if s == "" || visibleASCII(s[0]) && visibleASCII(s[len(s)-1]) {
+		return s
+	}
+	return strings.TrimFunc(s, func(r rune) bool { return unicode.IsSpace(r) || r == '\ufeff' })
+}
+
+func visibleASCII(c byte) bool { return ' ' < c && c < utf8.RuneSelf }
 
 type rules struct{ wildcard, underscore bool }
 
 func host(s string, r rules) (string, error) {
-	if ip, ok := IP(s); ok {
-		return ip.String(), nil
+	ip, ok := IP(s)
+	if !ok {
+		return name(s, r)
 	}
-	return name(s, r)
+	var buf [len("ffff:") * 8]byte
+	if text := ip.AppendTo(buf[:0]); string(text) != s {
+		return string(text), nil
+	}
+	return s, nil
 }
 
 func name(input string, r rules) (string, error) {
@@ -82,12 +96,16 @@ func toASCII(s string) (string, error) {
 	if !strings.ContainsFunc(s, func(r rune) bool { return r >= utf8.RuneSelf }) {
 		return strings.ToLower(s), nil
 	}
+	if !utf8.ValidString(s) {
+		return "", errEncoding // IDNA would encode the stray bytes as another name
+	}
 	// Characters and hyphens are left to check, which knows whether "*" and "_" are allowed.
 	return idna.New(idna.MapForLookup(), idna.BidiRule(), idna.StrictDomainName(false), idna.CheckHyphens(false)).ToASCII(s)
 }
 
 var (
 	errEmpty     = errors.New("is empty")
+	errEncoding  = errors.New("is not UTF-8")
 	errLong      = errors.New("is longer than 253 characters")
 	errLabel     = errors.New("has a label that is empty or longer than 63 characters")
 	errHyphen    = errors.New("has a label that starts or ends with a hyphen")
