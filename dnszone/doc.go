@@ -15,9 +15,9 @@
 //
 // [Admitter.Admit] takes a [Cluster], a plain struct that you fill from your own resource, and
 // returns its DNS settings completed, or an [*Error] that is also a Kubernetes API status.
-// [Admitter.Validate] is its twin for a validating webhook. Both read
-// through the four one-method interfaces of [Lookups]. [FromListers] builds those on informer caches,
-// where the default domains are labelled Secrets (see [FromSecrets]).
+// [Admitter.Validate] is its twin for a validating webhook. Both read through the four one-method
+// interfaces of [Lookups]. [FromListers] builds those on informer caches, where the default domains
+// are labelled Secrets (see [FromSecrets]).
 //
 // The package talks to no DNS provider. It checks that credentials are complete, not that they
 // work or that their owner controls the zone.

@@ -1,0 +1,216 @@
+package csrapprove
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/planekeys/planekeys/internal/hostname"
+)
+
+// ServingPolicy limits the hosts of a serving certificate. Each field switches only its own check.
+// With the zero policy, the standard names of the API server and the address of the Service
+// default/kubernetes are still refused, and so are wildcards.
+type ServingPolicy struct {
+	// AllowedRanges, if any, hold every IP address. An entry is a CIDR or one address.
+	AllowedRanges []string
+	// AllowedDomains, if any, hold every DNS name. "example.com" is that name and all below it;
+	// ".example.com" and "*.example.com" are only what is below it. A Node's own name passes if it
+	// has no dot.
+	AllowedDomains []string
+	// APIServerHosts are further names and addresses of the API server, such as its load balancer's.
+	// An entry is a host, host:port, a URL, a CIDR, or "*.example.com" for all below that domain.
+	APIServerHosts []string
+	// AllowSharedHosts lets a kubelet have a host that another Node lists too, as behind one NAT
+	// address. The Nodes are then not listed, and one kubelet can pose as another.
+	AllowSharedHosts bool
+}
+
+type hostPolicy struct{ allowed, apiServer hostSet }
+
+type hostSet struct {
+	ranges []netip.Prefix
+	names  []string
+	below  []string // each with its leading dot
+}
+
+func (p ServingPolicy) compile() (hostPolicy, error) {
+	var c hostPolicy
+	for _, s := range p.AllowedRanges {
+		if !c.allowed.addRange(s) {
+			return c, fmt.Errorf("field AllowedRanges: %.100q is not an IP address or a CIDR such as 10.0.0.0/16", s)
+		}
+	}
+	for _, s := range p.AllowedDomains {
+		domain, below := cutWildcard(s)
+		domain, err := hostname.Domain(domain)
+		if err != nil {
+			return c, fmt.Errorf("field AllowedDomains: %w", err)
+		}
+		c.allowed.below = append(c.allowed.below, "."+domain)
+		if !below {
+			c.allowed.names = append(c.allowed.names, domain)
+		}
+	}
+	c.apiServer.names = []string{"kubernetes", "kubernetes.default", "kubernetes.default.svc"}
+	for _, s := range p.APIServerHosts {
+		if err := c.apiServer.addEndpoint(s); err != nil {
+			return c, fmt.Errorf("field APIServerHosts: %w", err)
+		}
+	}
+	return c, nil
+}
+
+func cutWildcard(s string) (domain string, below bool) {
+	s = hostname.Trim(s)
+	if domain, below = strings.CutPrefix(s, "*."); below {
+		return domain, true
+	}
+	return strings.CutPrefix(s, ".")
+}
+
+func (h *hostSet) addRange(s string) bool {
+	prefix, err := netip.ParsePrefix(hostname.Trim(s))
+	if ip, ok := hostname.IP(s); ok {
+		prefix, err = ip.Prefix(ip.BitLen())
+	}
+	if prefix.Addr().Is4In6() {
+		prefix, err = prefix.Addr().Unmap().Prefix(prefix.Bits() - 96)
+	}
+	if err == nil {
+		h.ranges = append(h.ranges, prefix)
+	}
+	return err == nil
+}
+
+func (h *hostSet) addEndpoint(s string) error {
+	if h.addRange(s) {
+		return nil
+	}
+	s, below := cutWildcard(s)
+	endpoint, err := hostname.ParseEndpoint(s)
+	switch {
+	case err != nil:
+		return err
+	case endpoint.Path != "" && !strings.Contains(s, "://"):
+		return fmt.Errorf("%.100q is not a CIDR such as 10.0.0.0/16", s)
+	case below:
+		h.below = append(h.below, "."+endpoint.Host)
+	case !h.addRange(endpoint.Host):
+		h.names = append(h.names, endpoint.Host)
+	}
+	return nil
+}
+
+func (h *hostSet) hasName(name string) bool {
+	return slices.Contains(h.names, name) || slices.ContainsFunc(h.below, func(s string) bool { return strings.HasSuffix(name, s) })
+}
+
+func (h *hostSet) hasIP(ip netip.Addr) bool {
+	return slices.ContainsFunc(h.ranges, func(p netip.Prefix) bool { return p.Contains(ip) })
+}
+
+func apiServersHost(host string) *finding {
+	return found(Deny, HostForbidden, "%s is a host of the API server", host)
+}
+
+// admitHosts returns the hosts in normal form, unless the policy alone rules one out.
+func (r *rule) admitHosts(req *Request) ([]string, *finding) {
+	count := len(req.X509.DNSNames) + len(req.X509.IPAddresses)
+	if count > maxHosts {
+		return nil, found(Deny, Malformed, "the request has %d hosts, over the limit of %d", count, maxHosts)
+	}
+	hosts, allowed := make([]string, 0, count), &r.hosts.allowed
+	for _, raw := range req.X509.DNSNames {
+		name, err := hostname.Record(raw)
+		ownLabel := r.node && name == req.Name && !strings.Contains(name, ".")
+		switch {
+		case err != nil || name[0] == '*' || raw != hostname.Trim(raw):
+			return nil, found(Deny, HostForbidden, "%.300q is not the DNS name of one host", raw)
+		// The prefix stands for every cluster domain.
+		case r.hosts.apiServer.hasName(name) || strings.HasPrefix(name, "kubernetes.default.svc."):
+			return nil, apiServersHost(name)
+		case len(allowed.below) > 0 && !allowed.hasName(name) && !ownLabel:
+			return nil, found(Deny, HostForbidden, "%s is outside the allowed domains", name)
+		}
+		hosts = append(hosts, name)
+	}
+	for _, raw := range req.X509.IPAddresses {
+		ip, _ := netip.AddrFromSlice(raw)
+		switch ip = ip.Unmap(); {
+		case r.hosts.apiServer.hasIP(ip):
+			return nil, apiServersHost(ip.String())
+		case len(allowed.ranges) > 0 && !allowed.hasIP(ip):
+			return nil, found(Deny, HostForbidden, "%s is outside the allowed ranges", ip)
+		}
+		hosts = append(hosts, ip.String())
+	}
+	return hosts, nil
+}
+
+// verifyHosts holds the hosts against the cluster.
+func (r *rule) verifyHosts(ctx context.Context, req *Request, from source) *finding {
+	if len(req.X509.IPAddresses) > 0 {
+		service, err := from.apiServer(ctx)
+		if err != nil {
+			return apiFailed("get the Service default/kubernetes", err)
+		}
+		if f := checkService(req.Hosts, service); f != nil {
+			return f
+		}
+	}
+	if !r.node {
+		return nil
+	}
+	nodes, err := from.node(ctx, req.Name)
+	if err != nil {
+		return apiFailed("get the Node", err)
+	}
+	if nodes == nil || !nodes.nodes[req.Name] {
+		return found(Pending, HostUnverified, "the Node %s does not exist", req.Name)
+	}
+	for _, host := range req.Hosts {
+		if !slices.Contains(nodes.listedBy[host], req.Name) {
+			return found(Pending, HostUnverified, "%s is not an address of the Node %s", host, req.Name)
+		}
+	}
+	if r.Serving.AllowSharedHosts {
+		return nil
+	}
+	if nodes, err = from.allNodes(ctx); err != nil {
+		return apiFailed("list the Nodes", err)
+	}
+	for _, host := range req.Hosts {
+		if rival := nodes.rival(req.Name, host); rival != "" && !isLoopback(host) {
+			return found(Pending, HostUnverified, "%s is also a host of the Node %s", host, rival)
+		}
+	}
+	return nil
+}
+
+func checkService(hosts []string, service *corev1.Service) *finding {
+	known := false
+	if service != nil {
+		for _, address := range slices.Concat([]string{service.Spec.ClusterIP}, service.Spec.ClusterIPs, service.Spec.ExternalIPs) {
+			if ip, ok := hostname.IP(address); ok {
+				if known = true; slices.Contains(hosts, ip.String()) {
+					return apiServersHost(ip.String())
+				}
+			}
+		}
+	}
+	if !known {
+		return found(Pending, HostUnverified, "the address of the Service default/kubernetes is unknown")
+	}
+	return nil
+}
+
+// isLoopback reports whether every machine has this host to itself.
+func isLoopback(host string) bool {
+	ip, _ := hostname.IP(host)
+	return ip.IsLoopback() || host == "localhost"
+}
