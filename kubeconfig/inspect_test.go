@@ -137,7 +137,7 @@ func TestPrintingShowsNoSecret(t *testing.T) {
 	}
 	out.Write(must(json.Marshal(info)))
 	require.Contains(t, out.String(), "admin")
-	for _, form := range []string{secret, "PRIVATE KEY", strings.Trim(fmt.Sprint([]byte("PRIVATE")), "[]"), "0x50, 0x52, 0x49, 0x56", base64.StdEncoding.EncodeToString(key[:27])} {
+	for _, form := range []string{secret, "PRIVATE KEY", strings.Trim(fmt.Sprintf("%d", []byte("PRIVATE")), "[]"), "0x50, 0x52, 0x49, 0x56", base64.StdEncoding.EncodeToString(key[:27])} {
 		assert.False(t, strings.Contains(out.String(), form), form)
 	}
 }

@@ -33,7 +33,7 @@ func TestPrintingShowsNoKey(t *testing.T) {
 	seed := key.(ed25519.PrivateKey).Seed()[:12]
 	for _, form := range []string{
 		string(seed), fmt.Sprintf("%x", seed), base64.StdEncoding.EncodeToString(seed),
-		strings.Trim(fmt.Sprint(seed), "[]"), strings.Trim(strings.TrimPrefix(fmt.Sprintf("%#v", seed), "[]byte"), "{}"),
+		strings.Trim(fmt.Sprintf("%d", seed), "[]"), strings.Trim(strings.TrimPrefix(fmt.Sprintf("%#v", seed), "[]byte"), "{}"),
 	} {
 		assert.NotContains(t, out.String(), form)
 	}
