@@ -138,7 +138,7 @@ func (r *rule) recognize(req *Request) (mismatch string) {
 		return "a serving certificate needs a DNS name or an IP address"
 	case usageOf(spec.Usages) != r.Usage:
 		return fmt.Sprintf("the usages are not digital signature and %v auth, with or without key encipherment", r.Usage)
-	case r.node && !(strings.HasPrefix(spec.Username, nodePrefix) && slices.Contains(spec.Groups, nodesGroup)):
+	case r.node && (!strings.HasPrefix(spec.Username, nodePrefix) || !slices.Contains(spec.Groups, nodesGroup)):
 		return "the requester is not a node"
 	case r.Subresource == "" && r.SelfSubresource != "" && spec.Username != subject.CommonName:
 		return "it is not a renewal by the holder of the name"

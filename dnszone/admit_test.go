@@ -101,22 +101,22 @@ func TestLookupFailuresKeepTheirCauseAndAreRetryable(t *testing.T) {
 	} {
 		w := exampleWorld(t)
 		w.failing[lookup] = down
-		err := w.refuses(web(dns), 500, "connection refused")
+		err := w.refusal(web(dns), 500, "connection refused")
 		require.ErrorIs(t, err, down)
 		assert.True(t, apierrors.IsInternalError(err))
 		w.failing[lookup] = dnszone.ErrNotReady
-		assert.True(t, apierrors.IsServiceUnavailable(w.refuses(web(dns), 503, "not ready")))
+		assert.True(t, apierrors.IsServiceUnavailable(w.refusal(web(dns), 503, "not ready")))
 	}
 }
 
 func TestUserErrorsBecomeTheirAPIStatus(t *testing.T) {
 	w := exampleWorld(t)
-	assert.True(t, apierrors.IsBadRequest(w.refuses(web(dnszone.DNS{Provider: google}), 400, "garden-shop/web")))
-	err := w.refuses(web(dnszone.DNS{}), 422, "dns.provider")
+	assert.True(t, apierrors.IsBadRequest(w.refusal(web(dnszone.DNS{Provider: google}), 400, "garden-shop/web")))
+	err := w.refusal(web(dnszone.DNS{}), 422, "dns.provider")
 	assert.True(t, apierrors.IsInvalid(err))
 	assert.Equal(t, "dns.provider", dnszone.Status(err).Details.Causes[0].Field)
 	clear(w.projects)
-	assert.True(t, apierrors.IsForbidden(w.refuses(web(dnszone.DNS{Provider: aws}), 403, "project of namespace")))
+	assert.True(t, apierrors.IsForbidden(w.refusal(web(dnszone.DNS{Provider: aws}), 403, "project of namespace")))
 	assert.Nil(t, dnszone.Status(nil))
 	assert.EqualValues(t, 500, dnszone.Status(errors.New("other")).Code)
 }

@@ -88,7 +88,7 @@ func TestSameNamedDefaultsNeedAZoneID(t *testing.T) {
 	w := newWorld(t,
 		dnszone.Zone{Domain: "example.com", ID: "Z1", Provider: aws}, dnszone.Zone{Domain: "example.com", ID: "Z2", Provider: aws},
 		dnszone.Zone{Domain: "example.cn", ID: "A1", Provider: alicloud}, dnszone.Zone{Domain: "example.cn", ID: "A2", Provider: alicloud})
-	err := w.refuses(web(dnszone.DNS{Provider: aws, Domain: "web.shop.example.com"}), 403, `"Z2"`)
+	err := w.refusal(web(dnszone.DNS{Provider: aws, Domain: "web.shop.example.com"}), 403, `"Z2"`)
 	require.ErrorAs(t, err, new(*dnszone.TieError))
 	assert.Equal(t, "Z2", w.admits(web(dnszone.DNS{Provider: aws, Domain: "web.shop.example.com", ZoneID: "Z2"})).ZoneID)
 	assert.Empty(t, w.admits(web(dnszone.DNS{Provider: alicloud})).ZoneID)

@@ -117,7 +117,12 @@ func (w *world) admits(c dnszone.Cluster, opts ...dnszone.Option) dnszone.DNS {
 	return c.DNS
 }
 
-func (w *world) refuses(c dnszone.Cluster, code int32, text string, opts ...dnszone.Option) error {
+func (w *world) refuses(c dnszone.Cluster, code int32, text string, opts ...dnszone.Option) {
+	w.t.Helper()
+	_ = w.refusal(c, code, text, opts...)
+}
+
+func (w *world) refusal(c dnszone.Cluster, code int32, text string, opts ...dnszone.Option) error {
 	w.t.Helper()
 	_, err := w.admitter(opts...).Admit(w.t.Context(), c, nil)
 	requireRefusal(w.t, err, code, text)
