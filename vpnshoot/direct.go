@@ -28,7 +28,7 @@ func (d Direct) scope() (scope, error) {
 	if d.Client == nil {
 		return scope{}, errors.New("the deployer has no Client")
 	}
-	return scope{client: d.Client, namespace: metav1.NamespaceSystem, kinds: []string{
+	return scope{client: d.Client, namespace: metav1.NamespaceSystem, owner: "direct", kinds: []string{
 		"VerticalPodAutoscaler", "PodDisruptionBudget", "Deployment", "StatefulSet", "Service", "RoleBinding",
 		"ClusterRoleBinding", "ClusterRole", "PodSecurityPolicy", "NetworkPolicy", "ServiceAccount", "Secret",
 	}}, nil

@@ -47,7 +47,9 @@ func (r ManagedResource) scope() (scope, error) {
 	if validation.IsDNS1123Label(r.Namespace) != nil {
 		return scope{}, fmt.Errorf("the deployer's Namespace %.100q is not the name of a namespace", r.Namespace)
 	}
-	return scope{client: r.Client, namespace: r.Namespace, kinds: []string{"ScrapeConfig", "PrometheusRule", "Secret", "ManagedResource"}}, nil
+	return scope{client: r.Client, namespace: r.Namespace, owner: "managedresource", kinds: []string{
+		"ScrapeConfig", "PrometheusRule", "Secret", "ManagedResource",
+	}}, nil
 }
 
 // prepare returns the payload and the ManagedResource. The payload is named after its content, so
@@ -68,7 +70,7 @@ func (r ManagedResource) prepare() (s scope, payload Object, resource *unstructu
 		"keepObjects":  false,
 		"injectLabels": fields{"shoot.gardener.cloud/no-cleanup": "true"},
 	})
-	resource.SetLabels(map[string]string{"origin": "gardener", OwnerLabel: "true"})
+	resource.SetLabels(map[string]string{"origin": "gardener", OwnerLabel: s.owner})
 	resource.SetAnnotations(map[string]string{referenceKey(payload.GetName()): payload.GetName()})
 	return s, payload, resource, nil
 }
@@ -95,7 +97,7 @@ func (r ManagedResource) Deploy(ctx context.Context) error {
 	if err := s.apply(ctx, []Object{payload}); err != nil {
 		return err
 	}
-	if err := retry.RetryOnConflict(retry.DefaultBackoff, func() error { return replaceSpec(ctx, s, resource) }); err != nil {
+	if err := retry.RetryOnConflict(retry.DefaultBackoff, func() error { return r.replaceSpec(ctx, s, resource) }); err != nil {
 		return fmt.Errorf("write %s: %w", describe(resource), err)
 	}
 	if err := s.apply(ctx, monitoring); err != nil {
@@ -109,7 +111,7 @@ func (r ManagedResource) Deploy(ctx context.Context) error {
 
 // replaceSpec writes the ManagedResource. An apply would leave the spec fields of others, and a
 // stray class would send the objects to the wrong cluster.
-func replaceSpec(ctx context.Context, s scope, wanted *unstructured.Unstructured) error {
+func (r ManagedResource) replaceSpec(ctx context.Context, s scope, wanted *unstructured.Unstructured) error {
 	client := s.resource(wanted.GetKind())
 	live, err := client.Get(ctx, wanted.GetName(), metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
@@ -122,7 +124,10 @@ func replaceSpec(ctx context.Context, s scope, wanted *unstructured.Unstructured
 	if live.GetDeletionTimestamp() != nil {
 		return errTerminating(live)
 	}
-	if !owned(live) {
+	if !s.owns(live) {
+		if !r.Adopt {
+			return errNotOwned(live)
+		}
 		if err := adoptPayloads(ctx, s, live); err != nil {
 			return err
 		}
@@ -141,12 +146,12 @@ func replaceSpec(ctx context.Context, s scope, wanted *unstructured.Unstructured
 
 // adoptPayloads marks the payloads of an adopted ManagedResource, so that their keys do not stay behind.
 func adoptPayloads(ctx context.Context, s scope, resource *unstructured.Unstructured) error {
-	const patch = `{"metadata":{"labels":{"` + OwnerLabel + `":"true","` + collectableLabel + `":"true"}}}`
+	patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:%q,%q:"true"}}}`, OwnerLabel, s.owner, collectableLabel)
 	refs, _, _ := unstructured.NestedSlice(resource.Object, "spec", "secretRefs")
 	for _, entry := range refs {
 		ref, _ := entry.(fields)
 		if name, _ := ref["name"].(string); strings.HasPrefix(name, payloadName) {
-			_, err := s.resource("Secret").Patch(ctx, name, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+			_, err := s.resource("Secret").Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{})
 			if err != nil && !apierrors.IsNotFound(err) {
 				return fmt.Errorf("adopt Secret %s: %w", name, err)
 			}

@@ -17,19 +17,21 @@ import (
 	"k8s.io/client-go/util/csaupgrade"
 )
 
-// OwnerLabel, with the value "true", marks the objects that a [Deployer] may change and delete.
+// OwnerLabel marks the objects that a [Deployer] may change and delete. Its value is "direct" or
+// "managedresource", so that the two ways leave each other's objects alone.
 const OwnerLabel = "planekeys.dev/vpnshoot"
 
 const fieldManager = "planekeys-vpnshoot"
 
 // ErrNotOwned is wrapped by the error for an object that stands in the way of a Deploy and lacks
-// [OwnerLabel]. Nothing has been written.
+// [OwnerLabel]. Deploy looks for such objects before it writes anything.
 var ErrNotOwned = errors.New("exists and belongs to someone else")
 
 // scope is the objects of ours in one namespace, and the cluster-scoped ones.
 type scope struct {
 	client    dynamic.Interface
 	namespace string
+	owner     string   // the value of OwnerLabel
 	kinds     []string // in the order in which to delete them
 }
 
@@ -42,7 +44,11 @@ func (s scope) resource(kindName string) dynamic.ResourceInterface {
 	return resource.Namespace(s.namespace)
 }
 
-func owned(object Object) bool { return object.GetLabels()[OwnerLabel] == "true" }
+func (s scope) owns(object Object) bool { return object.GetLabels()[OwnerLabel] == s.owner }
+
+func errNotOwned(object Object) error {
+	return fmt.Errorf("%s %w; set Adopt to take it over", describe(object), ErrNotOwned)
+}
 
 func addLabel(object Object, key, value string) {
 	meta := metav1.ObjectMeta{Labels: object.GetLabels()}
@@ -66,7 +72,7 @@ func (s scope) get(ctx context.Context, kind, name string) (*unstructured.Unstru
 func (s scope) list(ctx context.Context, kinds ...string) ([]*unstructured.Unstructured, error) {
 	var objects []*unstructured.Unstructured
 	for _, kind := range kinds {
-		list, err := s.resource(kind).List(ctx, metav1.ListOptions{LabelSelector: OwnerLabel + "=true"})
+		list, err := s.resource(kind).List(ctx, metav1.ListOptions{LabelSelector: OwnerLabel + "=" + s.owner})
 		if apierrors.IsNotFound(err) {
 			continue
 		}
@@ -94,9 +100,9 @@ func (s scope) claim(ctx context.Context, wanted []Object, adopt bool) ([]*unstr
 		switch {
 		case unlessFinding(err) != nil:
 			return nil, err
-		case live == nil || owned(live):
+		case live == nil || s.owns(live):
 		case !adopt:
-			return nil, fmt.Errorf("%s %w; set Adopt to take it over", describe(live), ErrNotOwned)
+			return nil, errNotOwned(live)
 		default:
 			if err := s.takeFields(ctx, live); err != nil {
 				return nil, fmt.Errorf("adopt %s: %w", describe(live), err)
@@ -136,7 +142,7 @@ func (s scope) apply(ctx context.Context, objects []Object) error {
 		if err != nil {
 			return err
 		}
-		addLabel(manifest, OwnerLabel, "true")
+		addLabel(manifest, OwnerLabel, s.owner)
 		resource, options := s.resource(manifest.GetKind()), metav1.ApplyOptions{FieldManager: fieldManager, Force: true}
 		live, err := resource.Apply(ctx, manifest.GetName(), manifest, options)
 		if apierrors.IsInvalid(err) && manifest.GetAnnotations()[recreateAnnotation] == "true" {
