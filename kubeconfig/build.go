@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -75,21 +76,63 @@ func Build(c Config) ([]byte, error) {
 	return data, nil
 }
 
-func (c Config) assemble() (*clientcmdapi.Config, error) {
+// Normalize validates the names and servers of c, and returns a copy with them in normal form and
+// the servers' names filled in. It does not look at CA or User, so it can run before they exist.
+func (c Config) Normalize() (Config, error) {
 	if len(c.Servers) == 0 {
-		return nil, errors.New("field Servers: needs at least one server")
+		return Config{}, errors.New("field Servers: needs at least one server")
 	}
+	if err := errors.Join(cleanText("Name", &c.Name), cleanText("ContextName", &c.ContextName)); err != nil {
+		return Config{}, err
+	}
+	namespace := strings.ToLower(hostname.Trim(c.Namespace))
+	if namespace != "" && len(validation.IsDNS1123Label(namespace)) > 0 {
+		return Config{}, fmt.Errorf("field Namespace: %.100q is not a DNS label of up to 63 letters, digits and hyphens", c.Namespace)
+	}
+	c.Name, c.Namespace, c.Servers = cmp.Or(c.Name, "kubernetes"), namespace, slices.Clone(c.Servers)
+	taken := map[string]bool{}
+	for i := range c.Servers {
+		server := &c.Servers[i]
+		if err := server.normalize(c.Name, i); err != nil {
+			return Config{}, err
+		}
+		if taken[server.Name] {
+			return Config{}, fmt.Errorf("field Servers[%d].Name: an earlier server has the name %q", i, server.Name)
+		}
+		taken[server.Name] = true
+	}
+	return c, nil
+}
+
+func (s *Server) normalize(cluster string, index int) error {
+	field := "Servers[" + strconv.Itoa(index) + "]"
+	err := cleanText(field+".Name", &s.Name)
+	if err != nil {
+		return err
+	}
+	if s.Address, err = ServerURL(s.Address); err != nil {
+		return fmt.Errorf("field %s.Address: %w", field, err)
+	}
+	if s.TLSServerName = hostname.Trim(s.TLSServerName); s.TLSServerName != "" {
+		if s.TLSServerName, err = hostname.Host(s.TLSServerName); err != nil {
+			return fmt.Errorf("field %s.TLSServerName: %w", field, err)
+		}
+	}
+	if index > 0 {
+		cluster += "-" + strconv.Itoa(index+1)
+	}
+	s.Name = cmp.Or(s.Name, cluster)
+	return nil
+}
+
+func (c Config) assemble() (*clientcmdapi.Config, error) {
 	// Each server repeats the bundle.
 	if err := checkSize(len(c.Servers)*len(c.CA) + len(c.User.Token) + len(c.User.Password)); err != nil {
 		return nil, err
 	}
-	err := errors.Join(cleanText("Name", &c.Name), cleanText("ContextName", &c.ContextName))
+	c, err := c.Normalize()
 	if err != nil {
 		return nil, err
-	}
-	namespace := strings.ToLower(hostname.Trim(c.Namespace))
-	if namespace != "" && len(validation.IsDNS1123Label(namespace)) > 0 {
-		return nil, fmt.Errorf("field Namespace: %.100q is not a DNS label of up to 63 letters, digits and hyphens", c.Namespace)
 	}
 	roots, err := pki.ParseCertificates(c.CA)
 	if err != nil {
@@ -106,41 +149,16 @@ func (c Config) assemble() (*clientcmdapi.Config, error) {
 		config.AuthInfos[e.name] = e.auth
 	}
 	for i, server := range c.Servers {
-		name, cluster, err := server.entry(cmp.Or(c.Name, "kubernetes"), i, ca)
-		if err != nil {
-			return nil, err
-		}
-		context := user + "@" + name
+		context := user + "@" + server.Name
 		if i == 0 {
 			context = cmp.Or(c.ContextName, context)
 			config.CurrentContext = context
 		}
-		if config.Clusters[name] != nil || config.Contexts[context] != nil {
-			return nil, fmt.Errorf("field Servers[%d].Name: an earlier server has the name %q or the context %q", i, name, context)
+		if config.Contexts[context] != nil {
+			return nil, fmt.Errorf("field Servers[%d].Name: an earlier server has the context %q", i, context)
 		}
-		config.Clusters[name] = cluster
-		config.Contexts[context] = &clientcmdapi.Context{Cluster: name, AuthInfo: entries[0].name, Namespace: namespace}
+		config.Clusters[server.Name] = &clientcmdapi.Cluster{Server: server.Address, TLSServerName: server.TLSServerName, CertificateAuthorityData: ca}
+		config.Contexts[context] = &clientcmdapi.Context{Cluster: server.Name, AuthInfo: entries[0].name, Namespace: c.Namespace}
 	}
 	return config, nil
-}
-
-func (s Server) entry(name string, index int, ca []byte) (string, *clientcmdapi.Cluster, error) {
-	field := "Servers[" + strconv.Itoa(index) + "]"
-	err := cleanText(field+".Name", &s.Name)
-	if err != nil {
-		return "", nil, err
-	}
-	cluster := &clientcmdapi.Cluster{CertificateAuthorityData: ca}
-	if cluster.Server, err = ServerURL(s.Address); err != nil {
-		return "", nil, fmt.Errorf("field %s.Address: %w", field, err)
-	}
-	if hostname.Trim(s.TLSServerName) != "" {
-		if cluster.TLSServerName, err = hostname.Host(s.TLSServerName); err != nil {
-			return "", nil, fmt.Errorf("field %s.TLSServerName: %w", field, err)
-		}
-	}
-	if index > 0 {
-		name += "-" + strconv.Itoa(index+1)
-	}
-	return cmp.Or(s.Name, name), cluster, nil
 }
