@@ -1,0 +1,143 @@
+package secretsmanager
+
+import (
+	"fmt"
+	"strings"
+	"text/tabwriter"
+	"time"
+)
+
+// Action is what happens to one secret.
+type Action string
+
+// The actions.
+const (
+	ActionKeep   Action = "keep"   // nothing is written
+	ActionCreate Action = "create" // it did not exist
+	ActionRenew  Action = "renew"  // it gets a new certificate, key or password
+	ActionUpdate Action = "update" // its credential stays, and something around it changes
+	ActionRepair Action = "repair" // its credential stays, and damage around it is undone
+	ActionRotate Action = "rotate" // it enters another phase, or is replaced on request
+	ActionDelete Action = "delete"
+	ActionSkip   Action = "skip" // it is deliberately left alone
+	ActionFail   Action = "fail" // see Step.Err
+)
+
+// Reason is a stable code for why an action is taken, fit for events and metrics.
+type Reason string
+
+// The reasons.
+const (
+	ReasonUpToDate     Reason = "UpToDate"
+	ReasonMissing      Reason = "Missing"      // it was never stored, as far as the set can tell
+	ReasonLost         Reason = "Lost"         // it was stored once, and is gone
+	ReasonDamaged      Reason = "Damaged"      // its bytes are not usable as they are
+	ReasonRolledBack   Reason = "RolledBack"   // it is older than what was made from it
+	ReasonReplaced     Reason = "Replaced"     // another set's root stands in its place
+	ReasonSpecChanged  Reason = "SpecChanged"  // it is not what its spec asks for
+	ReasonInputChanged Reason = "InputChanged" // a secret that it is made from has changed
+	ReasonWrongIssuer  Reason = "WrongIssuer"  // it is not signed by its CA's current key
+	ReasonDue          Reason = "Due"          // its renewal time or a deadline of its rotation has come
+	ReasonExpired      Reason = "Expired"
+	ReasonNotYetValid  Reason = "NotYetValid"
+	ReasonRequested    Reason = "Requested" // by Rotate, Adopt or Cleanup
+	ReasonMetadata     Reason = "Metadata"  // nothing that consumers read changes
+	ReasonInUse        Reason = "InUse"     // Cleanup keeps it
+	ReasonNewer        Reason = "Newer"     // a later release or revision wrote it
+	ReasonNotOwned     Reason = "NotOwned"
+	ReasonBlocked      Reason = "Blocked" // a secret that it needs has failed
+	ReasonError        Reason = "Error"   // any other failure, such as the store's
+)
+
+// Step is the decision about one secret.
+type Step struct {
+	Name   string
+	Kind   Kind
+	Action Action
+	Reason Reason
+	// Detail is for people, and may be empty.
+	Detail string
+	// Pending says how a root differs from its spec. That takes effect at its next rotation.
+	Pending string
+	// Phase is set while a rotation is under way.
+	Phase Phase
+	// NotAfter is the expiry, and Due the time at which a pass has work to do. Either may be zero.
+	// In a Plan they describe what is stored now.
+	NotAfter, Due time.Time
+	// ChangedKeys are the data keys whose content the call changed for consumers. A Plan has none.
+	ChangedKeys []string
+	Err         error
+}
+
+func (v *verdict) step(name string, kind Kind, r *record) Step {
+	step := Step{Name: name, Kind: kind, Action: v.action, Reason: v.reason, Detail: v.detail, Err: v.err}
+	if r != nil {
+		step.Pending, step.NotAfter, step.Due = r.Pending, timeOf(r.NotAfter), timeOf(r.Due)
+		if r.Rotation.open() {
+			step.Phase = r.Rotation.Phase
+		}
+	}
+	return step
+}
+
+// Plan is a list of decisions, each after those of the secrets that it needs.
+type Plan struct {
+	Steps []Step
+}
+
+// Step returns the step for a name, or the zero Step.
+func (p *Plan) Step(name string) Step {
+	for _, step := range p.Steps {
+		if step.Name == name {
+			return step
+		}
+	}
+	return Step{}
+}
+
+// String returns a table of name, action, reason and expiry.
+func (p *Plan) String() string {
+	rows := [][]string{{"NAME", "ACTION", "REASON", "EXPIRES", "NOTE"}}
+	for _, s := range p.Steps {
+		var notes []string
+		if s.Detail != "" {
+			notes = append(notes, s.Detail)
+		}
+		if s.Phase != "" && s.Action != ActionRotate {
+			notes = append(notes, "in phase "+string(s.Phase))
+		}
+		note := strings.Join(append(notes, pendingNote(s.Pending)...), "; ")
+		rows = append(rows, []string{s.Name, string(s.Action), string(s.Reason), date(s.NotAfter), note})
+	}
+	return table(rows)
+}
+
+func pendingNote(pending string) []string {
+	if pending == "" {
+		return nil
+	}
+	return []string{"pending until its next rotation: " + pending}
+}
+
+func date(t time.Time) string {
+	if t.IsZero() {
+		return "-"
+	}
+	return t.Format(time.DateOnly)
+}
+
+func table(rows [][]string) string {
+	var padded, out strings.Builder
+	w := tabwriter.NewWriter(&padded, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		for i, cell := range row {
+			row[i] = strings.Join(strings.Fields(cell), " ")
+		}
+		_, _ = fmt.Fprintln(w, strings.Join(row, "\t"))
+	}
+	_ = w.Flush() // a Builder cannot fail
+	for line := range strings.Lines(padded.String()) {
+		out.WriteString(strings.TrimRight(line, " \n") + "\n")
+	}
+	return out.String()
+}
