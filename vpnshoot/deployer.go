@@ -34,6 +34,9 @@ type Polling struct {
 
 // until repeats check while it fails, unless the API server denies it, which waiting does not cure.
 func (p Polling) until(ctx context.Context, goal string, check func(context.Context) error) error {
+	if p.Interval < 0 || p.Timeout < 0 {
+		return errors.New("the deployer's Polling must not be negative")
+	}
 	var last error
 	err := wait.PollUntilContextTimeout(ctx, cmp.Or(p.Interval, 2*time.Second), cmp.Or(p.Timeout, 2*time.Minute), true,
 		func(ctx context.Context) (bool, error) {

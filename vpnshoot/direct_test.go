@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
@@ -80,8 +82,11 @@ func requireTimeout(t *testing.T, wait func(context.Context) error, words ...str
 
 func (c *cluster) missingAPIIsNamed(t *testing.T) {
 	err := c.direct(t, render(t, valuesFor(vpnshoot.VPN2, withVPA))).Deploy(t.Context())
-	require.ErrorContains(t, err, "apply VerticalPodAutoscaler vpn-shoot")
+	require.ErrorContains(t, err, "write VerticalPodAutoscaler vpn-shoot")
 	require.ErrorContains(t, err, "autoscaling.k8s.io/v1")
+
+	r := vpnshoot.ManagedResource{Client: c.dynamic, Namespace: c.Namespace(t), Manifests: render(t, valuesFor(vpnshoot.VPN2))}
+	require.ErrorContains(t, r.Deploy(t.Context()), "resources.gardener.cloud/v1alpha1")
 }
 
 func (c *cluster) secondDeployChangesNothing(t *testing.T, v vpnshoot.Values) {
@@ -217,7 +222,7 @@ metadata: {name: vpn-shoot, labels: {app: vpn-shoot}}
 	bare := vpnshoot.Direct{Client: c.dynamic, Polling: patiently()}
 	require.NoError(t, bare.Destroy(t.Context()))
 	requireTimeout(t, bare.WaitCleanup, "Service vpn-shoot still exists", "example.com/balancer")
-	require.ErrorContains(t, d.Deploy(t.Context()), "Service vpn-shoot is being deleted")
+	require.ErrorContains(t, d.Deploy(t.Context()), "Service vpn-shoot: it is being deleted")
 	c.patch(t, "Service", system, "vpn-shoot", `{"metadata":{"finalizers":null}}`)
 	require.NoError(t, bare.Destroy(t.Context()))
 	require.NoError(t, bare.WaitCleanup(t.Context()))
@@ -298,10 +303,18 @@ func TestIncompleteDeployersSayWhatTheyLack(t *testing.T) {
 			vpnshoot.Direct{Client: client, Manifests: &vpnshoot.Manifests{}}.Deploy,
 			vpnshoot.ManagedResource{Client: client, Namespace: "a"}.Deploy, vpnshoot.ManagedResource{Client: client, Namespace: "a"}.Wait,
 		},
+		"negative":  {vpnshoot.Direct{Client: client, Polling: vpnshoot.Polling{Interval: -1}}.WaitCleanup},
 		"Namespace": {vpnshoot.ManagedResource{Client: client}.Destroy, vpnshoot.ManagedResource{Client: client}.WaitCleanup},
 	} {
 		for _, step := range steps {
 			require.ErrorContains(t, step(t.Context()), word)
 		}
 	}
+}
+
+func TestAWrongAddressDoesNotPassForAnEmptyCluster(t *testing.T) {
+	server := httptest.NewServer(http.NotFoundHandler())
+	defer server.Close()
+	d := vpnshoot.Direct{Client: dynamicClient(t, &rest.Config{Host: server.URL, QPS: -1})}
+	require.ErrorContains(t, d.Destroy(t.Context()), "list Secret objects")
 }

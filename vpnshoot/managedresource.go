@@ -98,7 +98,7 @@ func (r ManagedResource) Deploy(ctx context.Context) error {
 		return err
 	}
 	if err := retry.RetryOnConflict(retry.DefaultBackoff, func() error { return r.replaceSpec(ctx, s, resource) }); err != nil {
-		return fmt.Errorf("write %s: %w", describe(resource), err)
+		return s.writeError(resource, err)
 	}
 	if err := s.apply(ctx, monitoring); err != nil {
 		return err
@@ -122,7 +122,7 @@ func (r ManagedResource) replaceSpec(ctx context.Context, s scope, wanted *unstr
 		return err
 	}
 	if live.GetDeletionTimestamp() != nil {
-		return errTerminating(live)
+		return errTerminating
 	}
 	if !s.owns(live) {
 		if !r.Adopt {

@@ -73,7 +73,8 @@ func (s scope) list(ctx context.Context, kinds ...string) ([]*unstructured.Unstr
 	var objects []*unstructured.Unstructured
 	for _, kind := range kinds {
 		list, err := s.resource(kind).List(ctx, metav1.ListOptions{LabelSelector: OwnerLabel + "=" + s.owner})
-		if apierrors.IsNotFound(err) {
+		// Every cluster serves Secrets, so for them this means that the client has a wrong address.
+		if apierrors.IsNotFound(err) && kind != "Secret" {
 			continue
 		}
 		if err != nil {
@@ -150,20 +151,23 @@ func (s scope) apply(ctx context.Context, objects []Object) error {
 				live, err = resource.Apply(ctx, manifest.GetName(), manifest, options)
 			}
 		}
-		switch {
-		case apierrors.IsNotFound(err):
-			return fmt.Errorf("apply %s: the cluster lacks the namespace %s or the API %s: %w", describe(object), s.namespace, manifest.GetAPIVersion(), err)
-		case err != nil:
-			return fmt.Errorf("apply %s: %w", describe(object), err)
-		case live.GetDeletionTimestamp() != nil:
-			return errTerminating(live)
+		if err == nil && live.GetDeletionTimestamp() != nil {
+			err = errTerminating
+		}
+		if err != nil {
+			return s.writeError(object, err)
 		}
 	}
 	return nil
 }
 
-func errTerminating(object Object) error {
-	return fmt.Errorf("%s is being deleted; deploy again once it is gone", describe(object))
+var errTerminating = errors.New("it is being deleted; deploy again once it is gone")
+
+func (s scope) writeError(object Object, err error) error {
+	if apierrors.IsNotFound(err) {
+		err = fmt.Errorf("the cluster lacks the namespace %s or the API %s: %w", s.namespace, kindNamed(kindOf(object)).apiVersion, err)
+	}
+	return fmt.Errorf("write %s: %w", describe(object), err)
 }
 
 // remove deletes an object, but not another that has taken its name since it was read.
