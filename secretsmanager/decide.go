@@ -1,6 +1,7 @@
 package secretsmanager
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -70,8 +71,8 @@ func (p *pass) judge(s *slot) verdict {
 		return p.judgeLaterRevision(s)
 	}
 
-	var changing *slot // an input that is about to be written
-	usable := true
+	var unknown *slot // an input that is about to get content which cannot be foreseen
+	waits, usable := false, true
 	s.situation.inputs = make([]*record, len(s.inputs))
 	for i, input := range s.inputs {
 		v := input.verdict
@@ -80,16 +81,19 @@ func (p *pass) judge(s *slot) verdict {
 			blocked.reason, blocked.detail, blocked.blocked = ReasonBlocked, fmt.Sprintf("needs %q", input.name), true
 			return blocked
 		}
-		if v.writes() && (changing == nil || input.outranks(changing)) {
-			changing = input
+		if waits = waits || v.writes(); v.writes() && v.next == nil {
+			unknown, usable = input, usable && !v.anew
 		}
-		usable = usable && input.rec != nil && !v.anew
-		s.situation.inputs[i] = input.rec
+		s.situation.inputs[i] = cmp.Or(v.next, input.rec)
 	}
-	if changing != nil {
-		return p.forecast(s, changing, usable)
+	var v verdict
+	if unknown != nil {
+		v = p.forecast(s, unknown, usable)
+	} else {
+		v = p.judgeContent(s)
 	}
-	return p.judgeContent(s)
+	v.waits = waits
+	return v
 }
 
 // obstacle returns the error that forbids any write to a slot with a spec.
@@ -229,40 +233,26 @@ func (s *slot) discarded() (verdict, bool) {
 	return verdict{}, false
 }
 
-// changes reports whether the slot's pending write gives it a new version.
-func (s *slot) changes() bool {
-	v := s.verdict
-	return v.next == nil || s.rec == nil || v.next.Version != s.rec.Version
-}
-
-func (s *slot) outranks(other *slot) bool {
-	return s.verdict.resigns || s.verdict.anew || !other.changes()
-}
-
-// forecast says what will happen to a secret once an input has been written. Usable says whether
+// forecast says what will happen to a secret once an input has its new content. Usable says whether
 // the inputs, as they are now, give any basis for a judgement.
-func (p *pass) forecast(s, changing *slot, usable bool) verdict {
-	v := keep()
-	if why, discard := s.discarded(); discard && !usable {
-		v = why
-		v.anew, v.keygen = true, s.node.key != ""
-	} else if usable {
-		if v = p.judgeContent(s); errors.Is(v.err, ErrRefused) {
+func (p *pass) forecast(s, input *slot, usable bool) verdict {
+	if usable {
+		if v := p.judgeContent(s); v.make != nil || errors.Is(v.err, ErrRefused) {
 			return v
 		}
+	}
+	if v, discard := s.discarded(); discard {
+		v.anew, v.keygen = true, s.node.key != ""
+		return v
 	}
 	signed := s.node.key != "" && slices.ContainsFunc(s.node.needs, func(ref need) bool {
 		signer := p.slots[ref.name].verdict
 		return (ref.field == "CA" || ref.field == "Parent") && (signer.resigns || signer.anew)
 	})
-	switch {
-	case v.make != nil || v.anew:
-	case signed:
-		v = decision(ActionRenew, ReasonWrongIssuer, "its CA is about to change")
-		v.keygen, v.resigns = !s.node.root, s.node.root
-	case changing.changes() || v.err != nil:
-		v = decision(ActionUpdate, ReasonInputChanged, "follows %q", changing.name)
+	if !signed {
+		return decision(ActionUpdate, ReasonInputChanged, "follows %q", input.name)
 	}
-	v.waits = true
+	v := decision(ActionRenew, ReasonWrongIssuer, "its CA is about to change")
+	v.keygen, v.resigns = !s.node.root, s.node.root
 	return v
 }

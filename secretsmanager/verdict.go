@@ -109,7 +109,9 @@ func (st *stamper) conclude(v verdict, in *situation, old *record) verdict {
 	if v.action == "" {
 		v = st.explain(in.node, old, next)
 	}
-	v.next = next
+	if v.writes() {
+		v.next = next
+	}
 	return v
 }
 

@@ -1,0 +1,167 @@
+package secretsmanager_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/planekeys/planekeys/pki"
+	sm "github.com/planekeys/planekeys/secretsmanager"
+	"github.com/planekeys/planekeys/secretsmanager/storetest"
+)
+
+// passAtDueTimes runs passes at the times that they return. No certificate may expire before the
+// next pass, and the material before and after each must work together.
+func passAtDueTimes(t require.TestingT, r *rig, span time.Duration) (passes int) {
+	last, err := r.try()
+	require.NoError(t, err)
+	for end := r.clock.Now().Add(span); r.clock.Now().Before(end); passes++ {
+		require.GreaterOrEqual(t, last.RequeueAfter, time.Second)
+		r.advance(last.RequeueAfter)
+		now := r.clock.Now()
+		requireCompatible(t, last, last, now.Add(-time.Second))
+
+		res, err := r.try()
+		require.NoError(t, err)
+		require.NotZero(t, r.store.Calls(storetest.Writes), "a pass was due with nothing to do:\n%s", res)
+		requireCompatible(t, last, res, now)
+		for _, name := range []string{"ca-bundle", "sub-bundle"} {
+			certs, err := pki.ParseCertificates(res.Data(name)["ca.crt"])
+			require.NoError(t, err)
+			for _, cert := range certs {
+				require.True(t, now.Before(cert.NotAfter), "%s holds an expired CA", name)
+			}
+		}
+		last = res
+	}
+	return passes
+}
+
+func TestThirtyYearsOfPasses(t *testing.T) {
+	r, first := generated(t, everyKind()...)
+	assert.Greater(t, passAtDueTimes(t, r, 30*year), 40)
+	res := r.generate()
+	assert.NotEqual(t, first.Data("ca")["ca.key"], res.Data("ca")["ca.key"])
+	for _, name := range []string{"sub", "signing", "ssh", "encryption"} {
+		key := rootKeys()[name]
+		assert.Equal(t, first.Data(name)[key], res.Data(name)[key], name)
+	}
+}
+
+func TestPassesWithAnyLifetimesAndARotationLeftStanding(t *testing.T) {
+	days := func(rt *rapid.T, label string) time.Duration {
+		return time.Duration(rapid.IntRange(30, 200).Draw(rt, label)) * day
+	}
+	rapid.Check(t, func(rt *rapid.T) {
+		r := newRig(t, replacing(without(everyKind(), "user", "password"),
+			sm.CASpec{Name: "ca", Validity: days(rt, "CA")}, sm.CASpec{Name: "sub", Parent: "ca", Validity: days(rt, "intermediate")},
+			sm.CertificateSpec{Name: "client", CA: "sub", CommonName: "client", Validity: days(rt, "leaf")})...)
+		_, err := r.try()
+		require.NoError(rt, err)
+		r.specs = replacing(r.specs, sm.CASpec{Name: "ca", Validity: days(rt, "next CA")})
+		name := rapid.SampledFrom([]string{"ca", "sub"}).Draw(rt, "rotated")
+		for _, phase := range phases()[:rapid.IntRange(0, 2).Draw(rt, "phases")] {
+			_, err := r.tryRotate(sm.Rotation{ID: "standing", To: phase, Names: []string{name}})
+			require.NoError(rt, err)
+		}
+		passAtDueTimes(rt, r, 120*day)
+	})
+}
+
+func TestAutomaticRotationKeepsItsDeadlines(t *testing.T) {
+	r, first := generated(t, sm.CASpec{Name: "ca", Validity: 100 * day})
+	assert.Equal(t, 80*day, first.RequeueAfter)
+
+	r.advance(84 * day) // the pass is late
+	res := r.generate()
+	requireStep(t, res, "ca", sm.ActionRotate, sm.ReasonDue)
+	assert.Equal(t, sm.PhaseTrust, res.Step("ca").Phase)
+	assert.Equal(t, epoch().Add(92*day), res.NextDue)
+
+	r.clock.SetTime(res.NextDue)
+	res = r.generate()
+	assert.Equal(t, sm.PhaseSwitch, res.Step("ca").Phase)
+	assert.Equal(t, epoch().Add(100*day), res.NextDue)
+
+	r.clock.SetTime(res.NextDue)
+	res = r.generate()
+	assert.Equal(t, res.Data("ca")["ca.crt"], res.Data("ca-bundle")["ca.crt"])
+	retired, err := sm.Retired(res.Secret("ca"))
+	require.NoError(t, err)
+	assert.Equal(t, first.Data("ca")["ca.key"], retired[0]["ca.key"])
+}
+
+func TestCallerTakesOverAnAutomaticRotation(t *testing.T) {
+	r, _ := generated(t, everyKind()...)
+	r.advance(8 * year)
+	automatic := r.generate()
+	assert.Empty(t, r.phase("mine", sm.PhaseTrust, "ca").Changed())
+	r.refused(sm.Rotation{ID: "theirs", To: sm.PhaseSwitch, Names: []string{"ca"}}, sm.ErrRefused, "mine")
+	requireCompatible(t, automatic, r.phase("mine", sm.PhaseSwitch, "ca"), r.clock.Now())
+
+	r.advance(2 * year) // the clock ends it
+	assert.Empty(t, r.generate().Step("ca").Phase)
+	assert.Empty(t, r.phase("mine", sm.PhaseDone, "ca").Changed())
+}
+
+func TestSetLeftAloneRecoversInOnePass(t *testing.T) {
+	for reached := range 3 {
+		for _, gap := range []time.Duration{11 * year, 40 * year} {
+			r, _ := generated(t, everyKind()...)
+			r.advance(2 * year)
+			for _, phase := range phases()[:reached] {
+				r.phase("standing", phase, "ca", "sub")
+			}
+			r.advance(gap - 2*year)
+			res := r.generate()
+			requireWhole(t, res, r)
+			requireCompatible(t, res, res, r.clock.Now())
+			assert.Positive(t, res.RequeueAfter)
+		}
+	}
+}
+
+func TestWrongClockLosesNoKey(t *testing.T) {
+	r, first := generated(t, everyKind()...)
+	r.advance(50 * year)
+	r.generate()
+	r.clock.SetTime(epoch())
+	_, err := r.try()
+	requireRootError(t, err, "ca", sm.ReasonNotYetValid)
+
+	retired, err := sm.Retired(r.raw("ca"))
+	require.NoError(t, err)
+	res := r.rotate(sm.Rotation{ID: "back", Names: []string{"ca"}, Immediate: true, Successors: map[string]sm.Material{"ca": retired[0]}})
+	requireCompatible(t, first, res, epoch())
+}
+
+func TestSomeoneElsesCAIsNeverReplaced(t *testing.T) {
+	root, err := pki.NewCA(pki.CARequest{CommonName: "corporate", Now: epoch()})
+	require.NoError(t, err)
+	issued, err := root.NewIntermediate(pki.CARequest{CommonName: "issued", Now: epoch(), Validity: 100 * day})
+	require.NoError(t, err)
+	key, err := issued.KeyPEM()
+	require.NoError(t, err)
+	r := newRig(t, sm.CASpec{Name: "ca"}, sm.CertificateSpec{Name: "leaf", CA: "ca", CommonName: "leaf"})
+	r.adopt(sm.Adoption{Spec: r.specs[0], Data: sm.Material{"ca.crt": issued.ChainPEM(), "ca.key": key}})
+	res := r.generate()
+	assert.Equal(t, issued.CertPEM(), res.Data("ca-bundle")["ca.crt"])
+	require.NoError(t, verifies(res.Data("leaf"), root.CertPEM(), epoch()))
+
+	r.advance(90 * day)
+	assert.Empty(t, r.generate().Changed())
+	assert.True(t, sm.Inspect(r.raw("ca"), r.clock.Now()).Due)
+
+	r.advance(10 * day)
+	_, err = r.try()
+	requireRootError(t, err, "ca", sm.ReasonExpired)
+	assert.Zero(t, r.store.Calls(storetest.Writes))
+
+	renewed, err := root.Resign(issued, year, r.clock.Now())
+	require.NoError(t, err)
+	r.adopt(sm.Adoption{Spec: r.specs[0], Data: sm.Material{"ca.crt": renewed.ChainPEM(), "ca.key": key}})
+	require.NoError(t, verifies(r.generate().Data("leaf"), root.CertPEM(), r.clock.Now()))
+}
