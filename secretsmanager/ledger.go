@@ -73,18 +73,11 @@ func (p *pass) unnoted() (roots []*slot) {
 	return roots
 }
 
-// note puts roots into the ledger. If that fails, a root that it has never known must not be used.
+// note puts roots into the ledger.
 func (p *pass) note(ctx context.Context, roots []*slot) {
 	versions := make(map[string]Version, len(roots))
 	for _, s := range roots {
 		versions[s.name] = s.rec.Version
 	}
-	if p.amendLedger(ctx, &p.m.stamper, versions) || p.ledger.failed == nil {
-		return
-	}
-	for _, s := range roots {
-		if _, known := p.noted(s.name); !known {
-			s.fail(fmt.Errorf("%q is stored, but cannot be used until it is noted: %w", s.name, p.ledger.failed))
-		}
-	}
+	p.amendLedger(ctx, &p.m.stamper, versions)
 }
