@@ -89,7 +89,7 @@ func copySet(ctx context.Context, to, from *view) (*Plan, error) {
 		return noted != roots[name] && !noted.After(roots[name])
 	})
 	if unnoted {
-		if err := to.mustAmendLedger(ctx, &stamper{identity: to.identity}, roots); err != nil {
+		if err := to.mustAmendLedger(ctx, from.ledgerStamper(), roots); err != nil {
 			return nil, err
 		}
 	}

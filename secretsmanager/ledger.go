@@ -34,13 +34,31 @@ func (v *view) amendLedger(ctx context.Context, st *stamper, note map[string]Ver
 	for _, name := range strike {
 		delete(roots, name)
 	}
+	if last := v.ledgerStamper(); last.revision > st.revision {
+		st = last
+	}
 	secret := cleared(v.ledger.name, v.ledger.rec)
 	next := withState(secret, state{
 		Format: storedFormat, Identity: v.identity, Kind: kindLedger, Version: Version{Lineage: string(kindLedger)},
-		Inputs: roots, Labels: st.mark(secret, &node{kind: kindLedger}), Sum: sumOf(nil, nil),
+		Revision: st.revision, Inputs: roots, Labels: st.mark(secret, &node{kind: kindLedger}), Sum: sumOf(nil, nil),
 	})
 	v.each([]*slot{v.ledger}, func(s *slot) { stored = v.put(ctx, s, next) })
 	return stored
+}
+
+// ledgerStamper returns the revision and the labels with which the ledger was last written. Every
+// revision must note its roots there, but a lower one leaves these as they are.
+func (v *view) ledgerStamper() *stamper {
+	st := &stamper{identity: v.identity, labels: map[string]string{}}
+	if r := v.ledger.rec; r != nil {
+		st.revision = r.Revision
+		for _, key := range r.Labels {
+			if value, ok := r.secret.Labels[key]; ok {
+				st.labels[key] = value
+			}
+		}
+	}
+	return st
 }
 
 // mustAmendLedger is amendLedger for operations that start over after a lost race.
@@ -62,10 +80,11 @@ func (p *pass) unnoted() (roots []*slot) {
 	if p.unusable(p.ledger) != nil {
 		return nil
 	}
-	stripped := p.ledger.rec != nil && !p.m.marked(p.ledger.rec.secret, &node{kind: kindLedger})
+	r := p.ledger.rec
+	restamp := r != nil && (r.Revision < p.m.revision || r.Revision == p.m.revision && !p.m.marked(r.secret, &node{kind: kindLedger}))
 	for _, s := range p.order {
 		if v := s.verdict; v.err == nil && !v.writes() && s.rec.Root {
-			if version, _ := p.noted(s.name); stripped || version != s.rec.Version {
+			if version, _ := p.noted(s.name); restamp || version != s.rec.Version {
 				roots = append(roots, s)
 			}
 		}
