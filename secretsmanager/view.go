@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -178,10 +179,10 @@ func (v *view) read(ctx context.Context, slots ...*slot) {
 	v.each(slots, func(s *slot) { s.set(v.store.Get(ctx, s.name)) })
 }
 
-// readAll reads live all that is known or claimed, roots last, so that no dependant is seen ahead
-// of its root.
+// readAll reads live all that is known or claimed, so that no secret is seen ahead of what it is made
+// from. Roots go last, and whatever another writer has overtaken meanwhile is read again.
 func (v *view) readAll(ctx context.Context) error {
-	for {
+	for again := 0; ; {
 		var roots, others []*slot
 		for _, s := range v.all {
 			for name := range v.claims(s) {
@@ -205,9 +206,26 @@ func (v *view) readAll(ctx context.Context) error {
 		case len(roots) > 0:
 			v.read(ctx, roots...)
 		default:
-			return nil
+			overtaken := v.overtaken()
+			if again++; len(overtaken) == 0 || again > maxDepth {
+				return nil
+			}
+			v.read(ctx, overtaken...)
 		}
 	}
+}
+
+// overtaken returns the slots that another names in a later version, and that were not read after it.
+func (v *view) overtaken() []*slot {
+	behind := map[*slot]bool{}
+	for _, witness := range v.all {
+		for name, claimed := range v.claims(witness) {
+			if s := v.slots[name]; s.readAt <= witness.readAt && (s.rec == nil || claimed.After(s.rec.Version)) {
+				behind[s] = true
+			}
+		}
+	}
+	return slices.Collect(maps.Keys(behind))
 }
 
 // put writes a record over what the slot holds. If another writer came first, the slot gets that
