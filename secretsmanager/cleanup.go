@@ -161,17 +161,7 @@ func (c *cleanup) deleteOutermost(ctx context.Context, doomed []*slot) (rest []*
 			claimed[name] = true
 		}
 	}
-	var now []*slot
-	for _, s := range doomed {
-		if claimed[s.name] {
-			rest = append(rest, s)
-		} else {
-			now = append(now, s)
-		}
-	}
-	if len(now) == 0 { // specs of different times can leave a cycle
-		now, rest = rest, nil
-	}
+	now, rest := nextLayer(doomed, func(s *slot) bool { return claimed[s.name] })
 	var noted []string
 	for _, s := range now {
 		if _, ok := c.noted(s.name); ok {

@@ -54,7 +54,7 @@ func snapshot(ctx context.Context, store Store, identity string, also []*slot) (
 func copySet(ctx context.Context, to, from *view) (*Plan, error) {
 	plan := &Plan{}
 	roots := map[string]Version{}
-	var first, second []*slot
+	var targets []*slot
 	errs := []error{from.unusable(from.ledger), to.unusable(to.ledger)}
 	for _, source := range from.sorted() {
 		if source.absent() && !from.isRoot(source) {
@@ -67,13 +67,11 @@ func copySet(ctx context.Context, to, from *view) (*Plan, error) {
 			continue
 		}
 		plan.Steps = append(plan.Steps, v.step(source.name, source.kind(), source.rec))
-		switch {
-		case source.rec.Root:
-			if roots[source.name] = source.rec.Version; v.writes() {
-				first = append(first, target)
-			}
-		case v.writes():
-			second = append(second, target)
+		if source.rec.Root {
+			roots[source.name] = source.rec.Version
+		}
+		if v.writes() {
+			targets = append(targets, target)
 		}
 	}
 	if err := errors.Join(errs...); err != nil {
@@ -83,30 +81,54 @@ func copySet(ctx context.Context, to, from *view) (*Plan, error) {
 		return nil, fmt.Errorf("source: the set %q has no secrets: %w", from.identity, ErrNotFound)
 	}
 
-	// The ledger goes first, so that a manager does not take a half-copied set for a new one.
-	unnoted := slices.ContainsFunc(slices.Collect(maps.Keys(roots)), func(name string) bool {
-		noted, _ := to.noted(name)
-		return noted != roots[name] && !noted.After(roots[name])
-	})
-	if unnoted {
-		if err := to.mustAmendLedger(ctx, from.ledgerStamper(), roots); err != nil {
-			return nil, err
-		}
+	// Roots that are yet to come are noted first, so that a manager does not take a half-copied set
+	// for a new one. The others are noted last, so that an earlier copy stays usable throughout.
+	coming := maps.Clone(roots)
+	maps.DeleteFunc(coming, func(name string, _ Version) bool { return !to.slots[name].absent() })
+	err := noteCopied(ctx, to, from, coming)
+	for err == nil && len(targets) > 0 {
+		targets, err = copyInnermost(ctx, to, from, targets)
 	}
-	for _, targets := range [][]*slot{first, second} {
-		to.each(targets, func(target *slot) {
-			if !to.put(ctx, target, copyOf(from.slots[target.name].rec, target.rec)) && target.failed == nil {
-				target.fail(fmt.Errorf("%q: %w", target.name, ErrConflict))
-			}
-		})
-		for _, target := range targets {
-			errs = append(errs, target.failed)
-		}
-		if err := errors.Join(errs...); err != nil {
-			return nil, fmt.Errorf("destination: %w", err)
-		}
+	if err == nil {
+		err = noteCopied(ctx, to, from, roots)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("destination: %w", err)
 	}
 	return plan, nil
+}
+
+// noteCopied brings the destination's ledger up to the given versions, if it is behind.
+func noteCopied(ctx context.Context, to, from *view, roots map[string]Version) error {
+	for name, version := range roots {
+		if noted, _ := to.noted(name); noted != version && !noted.After(version) {
+			return to.mustAmendLedger(ctx, from.ledgerStamper(), roots)
+		}
+	}
+	return nil
+}
+
+// copyInnermost writes those of the targets that are made from none of the others, and returns the
+// rest. So a crash never leaves a secret ahead of its input, which would read as a rollback.
+func copyInnermost(ctx context.Context, to, from *view, targets []*slot) (rest []*slot, err error) {
+	pending := map[string]bool{}
+	for _, target := range targets {
+		pending[target.name] = true
+	}
+	now, rest := nextLayer(targets, func(target *slot) bool {
+		inputs := slices.Collect(maps.Keys(from.claims(from.slots[target.name])))
+		return slices.ContainsFunc(inputs, func(name string) bool { return pending[name] })
+	})
+	to.each(now, func(target *slot) {
+		if !to.put(ctx, target, copyOf(from.slots[target.name].rec, target.rec)) && target.failed == nil {
+			target.fail(fmt.Errorf("%q: %w", target.name, ErrConflict))
+		}
+	})
+	var errs []error
+	for _, target := range now {
+		errs = append(errs, target.failed)
+	}
+	return rest, errors.Join(errs...)
 }
 
 func judgeCopy(to, from *view, target, source *slot) (verdict, error) {

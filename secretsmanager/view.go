@@ -175,6 +175,21 @@ func (v *view) each(slots []*slot, call func(s *slot)) {
 	_ = group.Wait() // errors stay with their slots
 }
 
+// nextLayer parts slots into those that can be dealt with now and those that must wait for others.
+func nextLayer(slots []*slot, waits func(*slot) bool) (now, rest []*slot) {
+	for _, s := range slots {
+		if waits(s) {
+			rest = append(rest, s)
+		} else {
+			now = append(now, s)
+		}
+	}
+	if len(now) == 0 { // specs of different times can leave a cycle
+		return rest, nil
+	}
+	return now, rest
+}
+
 func (v *view) read(ctx context.Context, slots ...*slot) {
 	v.each(slots, func(s *slot) { s.set(v.store.Get(ctx, s.name)) })
 }
