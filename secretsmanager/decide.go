@@ -204,6 +204,10 @@ func (p *pass) judgeContent(s *slot) verdict {
 		return keep()
 	}
 	in.history = r.history()
+	if r != nil && r.Rotation.open() {
+		// This history is for content that starts from nothing, which ends the rotation.
+		in.history.ended(rotation{ID: r.Rotation.ID, Phase: PhaseDone})
+	}
 	why, discard := s.discarded()
 	if discard {
 		in.own = nil
