@@ -108,8 +108,8 @@ func (p *pass) obstacle(s *slot) error {
 	if err := s.unconfirmed(); err != nil {
 		return err
 	}
-	if _, noted := p.noted(s.name); noted && !n.root || s.rec != nil && s.rec.Root && (!n.root || s.rec.Kind != n.kind) {
-		return refusal(s.name, "a root has this name, and the spec asks for a %s; use another name, or name the root in Cleanup", n.kind)
+	if r := s.rec; !n.root && p.isRoot(s) || n.root && r != nil && r.stated() && (!r.Root || r.Kind != n.kind) {
+		return refusal(s.name, "a root never changes its kind, and this is not stored as a %s; use another name, or delete it with Cleanup", n.kind)
 	}
 	if !n.root {
 		return nil
@@ -230,7 +230,7 @@ func (s *slot) discarded() (verdict, bool) {
 		return missing(), true
 	case s.damaged != nil:
 		return decision(ActionRenew, ReasonDamaged, "%v", s.damaged.Err), true
-	case r.stated() && r.Kind != s.node.kind || r.stated() && r.Root != s.node.root:
+	case r.stated() && r.Kind != s.node.kind:
 		return decision(ActionRenew, ReasonSpecChanged, "it was a %s", r.Kind), true
 	case r.stated() && len(s.witnesses) > 0:
 		// Going on with it would bring back credentials that may have been revoked.
