@@ -165,9 +165,17 @@ func Retired(root *corev1.Secret) ([]Material, error) {
 // be read again.
 func (m *Manager) Purge(ctx context.Context, name string) error {
 	return retry(func() error {
+		ledger := &slot{name: ledgerPrefix + m.identity}
+		if ledger.set(m.store.Get(ctx, ledger.name)); ledger.failed != nil {
+			return ledger.failed
+		}
 		rec, err := m.get(ctx, name)
 		if err != nil {
 			return err
+		}
+		if ledger.rec != nil && ledger.rec.Inputs[name].After(rec.Version) {
+			// A new version would hide the rollback.
+			return rootError(name, ReasonRolledBack, "is older than the version that was noted; "+restoreHint)
 		}
 		if rec.Revision > m.revision {
 			return refusal(name, "it was written at revision %d, and this manager has %d", rec.Revision, m.revision)
