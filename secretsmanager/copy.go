@@ -167,6 +167,8 @@ func judgeCopy(to, from *view, target, source *slot) (verdict, error) {
 		return missing(), nil
 	case held.aheadOf(r) && (held.intact() || r.Root):
 		return decision(ActionSkip, ReasonNewer, "the destination has a later version"), nil
+	case held.intact() && held.Version == r.Version && held.Revision > r.Revision:
+		return decision(ActionSkip, ReasonNewer, "the destination has it at revision %d", held.Revision), nil
 	case held.intact() && held.Version == r.Version && bytes.Equal(held.get(stateKey), r.get(stateKey)):
 		return keep(), nil
 	}
