@@ -1,0 +1,191 @@
+package secretsmanager_test
+
+import (
+	"bytes"
+	"crypto/x509"
+	"encoding/json"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/planekeys/planekeys/pki"
+	sm "github.com/planekeys/planekeys/secretsmanager"
+)
+
+// simRecord is a Secret as an outsider reads it, from the stored format and the bytes of its keys.
+type simRecord struct {
+	secret *corev1.Secret
+	simState
+	step     int  // at which it was stored
+	tampered bool // its data is not what a manager left there
+
+	leaf *x509.Certificate
+	keys map[string]simKey
+}
+
+type simState struct {
+	Format   int
+	Kind     sm.Kind
+	Root     bool
+	Revision int64
+	Version  sm.Version
+	Inputs   map[string]sm.Version
+	Due      int64
+	Rotation struct {
+		ID    string
+		Phase sm.Phase
+		Since int64
+	}
+}
+
+// simKey is one generation of a secret that rotates in phases.
+type simKey struct {
+	signs, trusted bool
+	cert           *x509.Certificate
+}
+
+func simRead(secret *corev1.Secret) *simRecord {
+	r := &simRecord{secret: secret}
+	if json.Unmarshal(secret.Data[stateKey], &r.simState) != nil {
+		r.simState = simState{}
+	}
+	return r
+}
+
+func simCert(file []byte) *x509.Certificate {
+	block, _ := pem.Decode(file)
+	if block == nil {
+		return nil
+	}
+	cert, _ := x509.ParseCertificate(block.Bytes)
+	return cert
+}
+
+// simShare returns the time at which a certificate has lived that many percent of its life.
+func simShare(cert *x509.Certificate, percent time.Duration) time.Time {
+	issued := cert.NotBefore.Add(pki.Backdate)
+	return issued.Add(cert.NotAfter.Sub(issued) / 100 * percent)
+}
+
+func (r *simRecord) cert() *x509.Certificate {
+	if r.leaf == nil {
+		r.leaf = simCert(r.secret.Data["tls.crt"])
+	}
+	return r.leaf
+}
+
+func (r *simRecord) rotating() bool {
+	return r.Rotation.Phase == sm.PhaseTrust || r.Rotation.Phase == sm.PhaseSwitch
+}
+
+// files returns the data keys of the private part and of what verifiers read, for a kind that
+// rotates in phases.
+func (r *simRecord) files() (private, public string) {
+	switch r.Kind {
+	case sm.KindCA:
+		return "ca.key", "bundle.crt"
+	case sm.KindSigningKey:
+		return "signing.key", "signing.pub"
+	case sm.KindSSHKey:
+		return "ssh-privatekey", "authorized_keys"
+	case sm.KindEncryptionKey:
+		return "encryption-key.yaml", "encryption-config.yaml"
+	case sm.KindStaticTokens:
+		return "tokens.json", "static_tokens.csv"
+	}
+	return "", ""
+}
+
+// generations returns the keys that the record holds, by their bytes. The token of the user "probe"
+// stands for a generation of static tokens.
+func (r *simRecord) generations() map[string]simKey {
+	private, public := r.files()
+	if r.keys != nil || private == "" {
+		return r.keys
+	}
+	r.keys = map[string]simKey{}
+	for name, value := range r.secret.Data {
+		prefix, ok := strings.CutSuffix(name, private)
+		if !ok {
+			continue
+		}
+		key, shown := simKey{signs: prefix == ""}, []byte(nil)
+		switch r.Kind {
+		case sm.KindCA:
+			shown = r.secret.Data[prefix+"ca.crt"]
+			key.cert = simCert(shown)
+		case sm.KindEncryptionKey:
+			_, rest, _ := bytes.Cut(value, []byte("secret: "))
+			shown, _, _ = bytes.Cut(rest, []byte("\n"))
+		case sm.KindStaticTokens:
+			var tokens struct{ Probe string }
+			_ = json.Unmarshal(value, &tokens)
+			value, shown = []byte(tokens.Probe), []byte(tokens.Probe)
+		default:
+			if signer, err := pki.ParsePrivateKey(value); err == nil && r.Kind == sm.KindSSHKey {
+				_, shown, _ = pki.EncodeSSHKey(signer)
+			} else if err == nil {
+				shown, _ = pki.EncodePublicKey(signer.Public())
+			}
+		}
+		key.trusted = len(shown) > 0 && bytes.Contains(r.secret.Data[public], shown)
+		r.keys[string(value)] = key
+	}
+	return r.keys
+}
+
+func (r *simRecord) signer() (string, simKey) {
+	for id, key := range r.generations() {
+		if key.signs {
+			return id, key
+		}
+	}
+	return "", simKey{}
+}
+
+// simUsable returns an error unless consumers can work with the result: each spec has data, each
+// certificate chains to the bundle that verifiers mount, and each token is in the server's file.
+func simUsable(res *sm.Result, specs []sm.Spec, now time.Time) error {
+	chains := func(name, ca string) error {
+		data, bundle := res.Data(name), res.Data(sm.BundleName(ca))["ca.crt"]
+		if !bytes.Equal(data["ca.crt"], bundle) {
+			return errors.New("it has another bundle than its CA")
+		}
+		if data["tls.crt"] == nil {
+			return nil
+		}
+		return verifies(data, bundle, now)
+	}
+	for _, spec := range specs {
+		var err error
+		name := spec.SecretName()
+		data := res.Data(name)
+		switch spec := spec.(type) {
+		case sm.CASpec:
+			if !bytes.Equal(data["bundle.crt"], res.Data(sm.BundleName(name))["ca.crt"]) {
+				err = errors.New("its bundle is behind")
+			} else if spec.Parent != "" {
+				err = verifies(sm.Material{"tls.crt": data["chain.crt"], "tls.key": data["ca.key"]}, res.Data(spec.Parent)["bundle.crt"], now)
+			}
+		case sm.CertificateSpec:
+			err = chains(name, spec.CA)
+		case sm.KubeconfigSpec:
+			err = chains(name, spec.CA)
+		case sm.TokenSpec:
+			if !bytes.Contains(res.Data(spec.Tokens)["static_tokens.csv"], fmt.Appendf(nil, "%s,%s,", data["token"], spec.User)) {
+				err = errors.New("its token is not in the file")
+			}
+		}
+		if len(data) == 0 {
+			err = errors.New("it has no data")
+		}
+		if err != nil {
+			return fmt.Errorf("%q: %w", name, err)
+		}
+	}
+	return nil
+}
