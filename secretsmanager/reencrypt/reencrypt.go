@@ -12,7 +12,15 @@
 //
 // Each object gets an empty patch, which makes the API server store it again if its key is not the
 // one that writes now. That changes no content, overwrites nobody's update and revives nothing that
-// was deleted. Only metadata is downloaded.
+// was deleted. Only metadata is downloaded. Admission sees the patch as an update, and a webhook that
+// refuses it fails the run.
+//
+// The credentials need "get" on the URL /metrics, and "list" and "patch" on the configured resources
+// in all namespaces. For wildcards and custom resources they also need "list" on
+// customresourcedefinitions.
+//
+// Run reaches what the API serves. Under a wildcard it cannot see objects that were left in etcd by
+// a built-in API that is now turned off, so turn such an API on for the run if you will need them.
 package reencrypt
 
 import (
