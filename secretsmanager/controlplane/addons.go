@@ -1,0 +1,93 @@
+package controlplane
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/planekeys/planekeys/internal/hostname"
+	"github.com/planekeys/planekeys/pki"
+	"github.com/planekeys/planekeys/secretsmanager"
+)
+
+func (b *builder) addTunnel() {
+	switch b.Tunnel {
+	case ReversedVPN:
+		b.addVPN(vpnSeedServer, b.hostedNames(vpnSeedServer))
+		if b.VPNClients == 0 {
+			b.client(vpnShootClient, VPNCA, as(vpnShootClient))
+		}
+		for i := range b.VPNClients {
+			name := vpnShootClient + "-" + strconv.Itoa(i)
+			b.client(name, VPNCA, as(name))
+		}
+	case LegacyVPN:
+		b.addVPN(vpnShootServer, serviceNames("vpn-shoot", "kube-system", b.ClusterDomain))
+		b.client(vpnSeed, VPNCA, as(vpnSeed))
+	case Konnectivity:
+		b.authority(KonnectivityCA)
+		b.server(konnectivity, CA, as(konnectivity), append(b.hostedNames(konnectivity), b.internal.Host))
+		b.client(konnectivityDial, KonnectivityCA, as(APIServer))
+		login := b.withToken(konnectivityLogin, ScopeLocal, as("system:konnectivity-server"), "")
+		login.Server = b.serviceURL(b.ServiceName + "." + b.Namespace)
+		b.add(login)
+	}
+}
+
+func (b *builder) addVPN(server string, hosts []string) {
+	b.authority(VPNCA)
+	b.add(secretsmanager.TLSAuthSpec{Name: vpnTLSAuth})
+	b.server(server, VPNCA, as(server), hosts)
+}
+
+// addOwner adds the credentials of the cluster's owner.
+func (b *builder) addOwner() {
+	var password string
+	if b.BasicAuth {
+		password = basicAuth
+		b.add(secretsmanager.BasicAuthSpec{Name: basicAuth, CSV: true, Groups: []string{masters}})
+	}
+	if b.UserKubeconfig {
+		b.add(b.withToken(UserKubeconfig, ScopeExternal, as("system:cluster-admin", masters), password))
+	}
+}
+
+func (b *builder) addVPA() {
+	if !b.VPA {
+		return
+	}
+	for _, component := range []string{"admission-controller", "recommender", "updater"} {
+		b.token("vpa-"+component, as(b.set.vpaPrefix+component), nil)
+	}
+	hosts := serviceNames("vpa-webhook", b.Namespace, b.HostingDomain)
+	if b.Namespace == "" {
+		hosts = serviceNames("vpa-webhook", "kube-system", b.ClusterDomain)
+	}
+	b.server(vpaWebhook, CA, as(hosts[2]), hosts) // the name that ends in .svc
+}
+
+func (b *builder) addMonitoring() error {
+	if len(b.Monitoring) == 0 {
+		return nil
+	}
+	for _, key := range slices.Sorted(maps.Keys(b.Monitoring)) {
+		field, hosts := fmt.Sprintf("Monitoring[%.100q]", key), b.Monitoring[key]
+		name, err := dnsLabel(key)
+		if err := errors.Join(fieldError(field, err), readList(field, &hosts, hostname.Pattern)); err != nil {
+			return err
+		}
+		if len(hosts) == 0 {
+			return fmt.Errorf("field %s: has no host", field)
+		}
+		spec := b.certificate(name+"-tls", CA, as(name, b.set.ingressGroups...), pki.ServerAuth, hosts)
+		// Browsers see this one, and Apple's refuse a lifetime over 825 days from any CA.
+		spec.Validity = min(cmp.Or(b.Validity, 2*pki.DefaultValidity), 2*pki.DefaultValidity)
+		b.add(spec)
+	}
+	b.add(secretsmanager.BasicAuthSpec{Name: operatorsLogin})
+	b.add(secretsmanager.BasicAuthSpec{Name: usersLogin})
+	return nil
+}

@@ -1,0 +1,82 @@
+package controlplane
+
+import (
+	"slices"
+
+	"github.com/planekeys/planekeys/internal/hostname"
+)
+
+// serviceNames returns the names by which the pods of a cluster reach a Service.
+func serviceNames(service, namespace, domain string) []string {
+	if namespace == "" {
+		return []string{service}
+	}
+	full := service + "." + namespace + ".svc." + domain
+	short := len(service) + 1 + len(namespace)
+	return []string{service, full[:short], full[:short+len(".svc")], full}
+}
+
+// hostedNames returns the names of a Service in the control plane's own namespace.
+func (p *plane) hostedNames(service string) []string {
+	return serviceNames(service, p.Namespace, p.HostingDomain)
+}
+
+// localHosts returns the names of the machine that a server runs on.
+func (p *plane) localHosts() []string {
+	if p.Identities == Kubeadm {
+		return []string{"localhost", "127.0.0.1", "::1", p.NodeName}
+	}
+	return []string{"localhost", "127.0.0.1", "::1"}
+}
+
+func (p *plane) apiServerHosts() []string {
+	hosts := slices.Concat(p.localHosts(), serviceNames("kubernetes", "default", p.ClusterDomain), []string{p.external.Host, p.internal.Host}, p.Hosts)
+	for _, prefix := range p.services {
+		hosts = append(hosts, prefix.Addr().Next().String())
+	}
+	if p.Namespace != "" {
+		hosts = append(hosts, p.hostedNames(p.ServiceName)...)
+	}
+	if p.NodeInternalIP != "" {
+		hosts = append(hosts, p.NodeInternalIP)
+	}
+	if p.Identities == OpenShift {
+		hosts = append(hosts, serviceNames("openshift", "default", p.ClusterDomain)...)
+	}
+	return hosts
+}
+
+func (p *plane) etcdHosts() []string {
+	hosts := append(p.localHosts(), p.EtcdHosts...)
+	switch {
+	case p.Identities == Gardener:
+		return slices.Concat(hosts, []string{"etcd-main-local", "etcd-events-local"}, p.hostedNames("etcd-main-client"), p.hostedNames("etcd-events-client"))
+	case p.Namespace != "":
+		return append(hosts, p.hostedNames("etcd-client")...)
+	}
+	return hosts
+}
+
+// serverURL returns the API server's address for the clients of a scope.
+func (p *plane) serverURL(scope Scope) string {
+	switch scope {
+	case ScopeInternal:
+		return p.internal.URL()
+	case ScopeService:
+		return p.serviceURL(p.ServiceName + "." + p.Namespace + ".svc")
+	case ScopeLocal:
+		return p.serviceURL(p.ServiceName)
+	default:
+		return p.external.URL()
+	}
+}
+
+func (p *plane) serviceURL(host string) string {
+	switch {
+	case p.Namespace == "":
+		return p.external.URL()
+	case p.ServicePort == httpsPort:
+		return hostname.Endpoint{Host: host}.URL()
+	}
+	return hostname.Endpoint{Host: host, Port: p.ServicePort}.URL()
+}

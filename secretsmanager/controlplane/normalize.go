@@ -1,0 +1,221 @@
+package controlplane
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/planekeys/planekeys/internal/hostname"
+	"github.com/planekeys/planekeys/pki"
+)
+
+const (
+	defaultDomain = "cluster.local"
+	maxVPNClients = 100
+	httpsPort     = 443
+)
+
+// plane is a Config in normal form, with its defaults filled in.
+type plane struct {
+	Config
+	set                identitySet
+	external, internal hostname.Endpoint
+	services           []netip.Prefix
+}
+
+// normalize checks what the manager cannot, or could not name by its field in Config.
+func (c Config) normalize() (*plane, error) {
+	p := &plane{Config: c}
+	if err := errors.Join(p.readChoices(), p.readKeys(), p.readAddresses(), p.readHosting()); err != nil {
+		return nil, err
+	}
+	if p.Identities == OpenShift && p.NodeInternalIP == "" {
+		if p.NodeInternalIP = "172.20.0.1"; p.services[0].Addr().Is6() {
+			p.NodeInternalIP = "fd00::1"
+		}
+	}
+	return p, nil
+}
+
+func fieldError(field string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("field %s: %w", field, err)
+}
+
+// choose brings a choice into normal form. The empty one is always allowed.
+func choose[T ~string](field string, value *T, allowed ...T) error {
+	typed := *value
+	if *value = T(strings.ToLower(hostname.Trim(string(typed)))); *value == "" || slices.Contains(allowed, *value) {
+		return nil
+	}
+	return fmt.Errorf("field %s: %.100q is not one of %q", field, typed, slices.Clone(allowed))
+}
+
+// read brings text into normal form, or gives it its default if it is empty.
+func read(field string, value *string, fallback string, normal func(string) (string, error)) (err error) {
+	if hostname.Trim(*value) == "" {
+		*value = fallback
+		return nil
+	}
+	*value, err = normal(*value)
+	return fieldError(field, err)
+}
+
+// readList replaces a list with a new one that has the entries that are not empty, in normal form.
+func readList(field string, list *[]string, normal func(string) (string, error)) error {
+	var out []string
+	for _, entry := range *list {
+		if err := read(field, &entry, "", normal); err != nil {
+			return err
+		}
+		if entry != "" {
+			out = append(out, entry)
+		}
+	}
+	*list = out
+	return nil
+}
+
+func trimmed(s string) (string, error) { return hostname.Trim(s), nil }
+
+func dnsLabel(s string) (string, error) {
+	label := strings.ToLower(hostname.Trim(s))
+	if len(validation.IsDNS1123Label(label)) > 0 {
+		return "", fmt.Errorf("%.100q is not a DNS label: up to 63 letters, digits and hyphens", s)
+	}
+	return label, nil
+}
+
+func ipAddress(s string) (string, error) {
+	ip, ok := hostname.IP(s)
+	if !ok {
+		return "", fmt.Errorf("%.100q is not an IP address", s)
+	}
+	return ip.String(), nil
+}
+
+func extraCAs() []string {
+	return []string{ClientCA, ControlPlaneCA, AdminCA, KubeletCA, EtcdPeerCA, MetricsServerCA}
+}
+
+func (p *plane) readChoices() error {
+	errs := []error{
+		choose("Identities", &p.Identities, Kubeadm, Gardener, OpenShift),
+		choose("Tunnel", &p.Tunnel, "none", ReversedVPN, LegacyVPN, Konnectivity),
+	}
+	p.Identities = cmp.Or(p.Identities, Kubeadm)
+	p.set = identitiesOf(p.Identities)
+	p.ExtraCAs = slices.Concat(p.ExtraCAs, p.set.cas)
+	for i := range p.ExtraCAs {
+		errs = append(errs, choose("ExtraCAs", &p.ExtraCAs[i], extraCAs()...))
+	}
+	if p.VPNClients < 0 || p.VPNClients > maxVPNClients {
+		errs = append(errs, fmt.Errorf("field VPNClients: %d is not between 0 and %d", p.VPNClients, maxVPNClients))
+	}
+	return errors.Join(errs...)
+}
+
+func (p *plane) readKeys() error {
+	parse := func(field string, key *pki.KeyAlgorithm) (err error) {
+		*key, err = pki.ParseKeyAlgorithm(string(*key))
+		return fieldError(field, err)
+	}
+	errs := []error{parse("Key", &p.Key), parse("ServiceAccountKey", &p.ServiceAccountKey), parse("SSHKey", &p.SSHKey)}
+	if p.ServiceAccountKey == pki.Ed25519 {
+		errs = append(errs, errors.New("field ServiceAccountKey: the API server cannot sign tokens with Ed25519"))
+	}
+	if p.SSHKey = cmp.Or(p.SSHKey, p.Key); p.Key != pki.Ed25519 {
+		p.ServiceAccountKey = cmp.Or(p.ServiceAccountKey, p.Key)
+	}
+	if p.Validity < 0 || p.CAValidity < 0 {
+		errs = append(errs, errors.New("fields Validity and CAValidity: may not be negative"))
+	}
+	return errors.Join(errs...)
+}
+
+func (p *plane) readAddresses() (err error) {
+	if p.external, err = hostname.ParseEndpoint(p.Endpoint); err != nil {
+		return fieldError("Endpoint", err)
+	}
+	if p.internal = p.external; hostname.Trim(p.InternalEndpoint) != "" {
+		if p.internal, err = hostname.ParseEndpoint(p.InternalEndpoint); err != nil {
+			return fieldError("InternalEndpoint", err)
+		}
+	}
+	err = errors.Join(
+		readList("ServiceCIDRs", &p.ServiceCIDRs, p.addServiceRange),
+		readList("Hosts", &p.Hosts, hostname.Pattern),
+		readList("EtcdHosts", &p.EtcdHosts, hostname.Pattern),
+		readList("EncryptedResources", &p.EncryptedResources, trimmed),
+		read("ClusterDomain", &p.ClusterDomain, defaultDomain, hostname.Domain),
+		read("NodeName", &p.NodeName, "control-plane", hostname.Host),
+		read("NodeInternalIP", &p.NodeInternalIP, "", ipAddress),
+	)
+	if len(p.services) == 0 {
+		p.services = []netip.Prefix{netip.MustParsePrefix("10.96.0.0/12")}
+	}
+	return err
+}
+
+func (p *plane) addServiceRange(cidr string) (string, error) {
+	if _, err := pki.FirstAddress(cidr); err != nil {
+		return "", err
+	}
+	prefix, err := netip.ParsePrefix(hostname.Trim(cidr))
+	p.services = append(p.services, prefix.Masked())
+	return cidr, err
+}
+
+func checkPort(field string, port int) error {
+	if port < 0 || port > 65535 {
+		return fmt.Errorf("field %s: %d is not a port", field, port)
+	}
+	return nil
+}
+
+func (p *plane) readHosting() error {
+	p.ServicePort = cmp.Or(p.ServicePort, p.set.servicePort)
+	p.ClusterName, p.ScopeLabel = hostname.Trim(p.ClusterName), hostname.Trim(p.ScopeLabel)
+	return errors.Join(
+		read("Namespace", &p.Namespace, "", dnsLabel),
+		read("HostingDomain", &p.HostingDomain, defaultDomain, hostname.Domain),
+		read("ServiceName", &p.ServiceName, APIServer, dnsLabel),
+		checkPort("ServicePort", p.ServicePort),
+	)
+}
+
+// has reports whether an extra CA is part of the set.
+func (p *plane) has(ca string) bool { return slices.Contains(p.ExtraCAs, ca) }
+
+// signer returns the CA that does a duty: the one of that name, or the one from which it is split off.
+func (p *plane) signer(duty string) string {
+	switch {
+	case p.has(duty):
+		return duty
+	case duty == ControlPlaneCA || duty == AdminCA || duty == KubeletCA:
+		return p.signer(ClientCA)
+	case duty == ClientCA:
+		return CA
+	case duty == EtcdPeerCA:
+		return EtcdCA
+	}
+	return duty
+}
+
+// clientCAs returns the CAs that the API server trusts for clients.
+func (p *plane) clientCAs() []string {
+	cas := []string{p.signer(ClientCA)}
+	for _, ca := range []string{ControlPlaneCA, AdminCA} {
+		if p.has(ca) {
+			cas = append(cas, ca)
+		}
+	}
+	return cas
+}
