@@ -203,7 +203,9 @@ func (o *simOracle) checkResult(op *simOp, res *sm.Result, err error) {
 	}
 	for _, step := range res.Steps {
 		if root, ok := errors.AsType[*sm.RootError](step.Err); ok && root.Reason != sm.ReasonNotYetValid && root.Reason != sm.ReasonExpired {
-			o.require(o.backAt[root.Name] > op.began, op, root.Name, "a sound root is not reported as "+string(root.Reason))
+			// A pass that is under way while a root is made, noted and lost can put another in its place.
+			replaced := root.Reason == sm.ReasonReplaced && o.goneAt[root.Name] > 0
+			o.require(replaced || o.backAt[root.Name] > op.began, op, root.Name, "a sound root is not reported as "+string(root.Reason))
 			o.count("root reported "+string(root.Reason), true)
 		}
 		o.count("later revision skipped", step.Action == sm.ActionSkip)

@@ -20,7 +20,7 @@ import (
 	"github.com/planekeys/planekeys/secretsmanager/storetest"
 )
 
-var stressAll = flag.Bool("exhaustive", false, "run each stress scenario on each store")
+var stressAll = flag.Bool("exhaustive", false, "run each stress scenario in full on each store")
 
 // stressSpecs has each kind that rotates in phases, and dependants at two depths.
 func stressSpecs() []sm.Spec {

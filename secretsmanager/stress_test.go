@@ -1,6 +1,8 @@
 package secretsmanager_test
 
 import (
+	"context"
+	"crypto/rand"
 	"fmt"
 	"slices"
 	"testing"
@@ -34,6 +36,14 @@ func stressScenarios(t *testing.T) []stressScenario {
 		cleanup: true, specs: without(all, "sub", "admin", "tokens", "probe", "ssh"), named: []string{"sub", "ssh"},
 	}}
 
+	oneStep := []sm.Spec{sm.BasicAuthSpec{Name: "password"}, sm.CustomSpec{
+		Name: "custom", Root: true,
+		Generate: func(context.Context, sm.CustomInput) (sm.Material, error) {
+			return sm.Material{"key": []byte(rand.Text())}, nil
+		},
+	}}
+	replace := stressStep{simOp: simOp{request: sm.Rotation{ID: "one", Names: []string{"password", "custom"}, To: sm.PhaseSwitch}}}
+
 	original := newStressSet(t, sm.NewMemoryStore(), all)
 	made := original.must(first)
 	var adoption stressStep
@@ -61,6 +71,10 @@ func stressScenarios(t *testing.T) []stressScenario {
 		{name: "done", specs: all, before: []stressStep{first, trust, switched}, step: done},
 		{name: "abort", specs: all, before: []stressStep{first, trust}, step: stressPhase(sm.PhaseAborted)},
 		{name: "immediate", specs: all, before: []stressStep{first, trust}, step: immediate},
+		{name: "replacement in one step", specs: oneStep, before: []stressStep{first}, step: replace, after: func(s *stressSet) {
+			require.Equal(s.t, 2, s.issued("password", "password"))
+			require.Equal(s.t, 2, s.issued("custom", "key"))
+		}},
 		{name: "automatic trust", specs: certificates, before: []stressStep{first}, step: year8},
 		{name: "automatic switch", specs: certificates, before: []stressStep{first, year8}, step: year9},
 		{name: "automatic done", specs: certificates, before: []stressStep{first, year8, year9}, step: stressStep{at: 10 * year}},
