@@ -45,6 +45,9 @@ type Adoption struct {
 // is a [Rotation] with a successor. It does restore a root that is lost or damaged, and keeps what
 // was there as [Retired]. A Secret that has the spec's name and belongs to no set is taken over in
 // place, provided that it is mutable and holds the very material that is adopted.
+//
+// A leaf takes the place of a stored one only if it was issued later. If its CA cannot sign, it is
+// kept until it is due even though it is off its spec, and the difference is pending.
 func (m *Manager) Adopt(ctx context.Context, adoptions ...Adoption) (*Plan, error) {
 	if len(adoptions) > maxSpecs {
 		return nil, fmt.Errorf("%d adoptions are over the limit of %d in one call", len(adoptions), maxSpecs)
@@ -212,6 +215,9 @@ func (p *pass) judgeAdoption(s *slot) verdict {
 		v.base = r.Version
 	}
 	v.content = &content{data: a.data}
+	if a.data[corev1.TLSCertKey] != nil && s.node.kind != KindCustom {
+		v.content.facts.Pending = "the check against its spec"
+	}
 	if a.ring != nil {
 		adopted := *a.ring
 		adopted.generations = slices.Clone(adopted.generations)
@@ -236,7 +242,7 @@ func (p *pass) judgeAdoption(s *slot) verdict {
 func (p *pass) judgeReadoption(s *slot) (v verdict, done bool) {
 	a, in, r := s.adoption, s.situation, s.rec
 	if !s.node.root {
-		return keep(), r.stated()
+		return keep(), r.stated() && !issuedLater(a.data[corev1.TLSCertKey], r.get(corev1.TLSCertKey))
 	}
 	if p.rootObstacle(s) != nil {
 		return v, false
@@ -269,6 +275,13 @@ func (p *pass) judgeReadoption(s *slot) (v verdict, done bool) {
 		return fail(err), true
 	}
 	return p.m.conclude(v, in, r), true
+}
+
+// issuedLater reports whether an offered leaf is a renewal of the stored one.
+func issuedLater(offered, stored []byte) bool {
+	a, errA := pki.ParseCertificates(offered)
+	b, errB := pki.ParseCertificates(stored)
+	return errA == nil && errB == nil && a[0].NotBefore.After(b[0].NotBefore)
 }
 
 // inherit keeps all that a damaged record holds, as a retired generation.

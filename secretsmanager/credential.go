@@ -47,6 +47,13 @@ func (c *credential) judge(in *situation) verdict {
 		}
 	}
 	if err := issuer.canSign(in); err != nil {
+		if cert := tolerated(in, ca); cert != nil && why.reason == ReasonSpecChanged && errors.Is(err, errNoSigner) {
+			kept, err := c.assemble(in, ca, cert)
+			if err == nil {
+				kept.facts.Pending = why.detail
+			}
+			return confirmed(kept, err)
+		}
 		return fail(err)
 	}
 	return why.making(true, func(mk *maker) (*content, error) {
@@ -77,6 +84,18 @@ func examine(in *situation, ca *pki.CA, req pki.Request) (*pki.Certificate, *ver
 		return nil, new(decision(ActionRenew, ReasonDue, "it was due at %s", stamp(f.Due)))
 	}
 	return cert, nil
+}
+
+// tolerated returns the stored certificate if it was adopted, has never met its spec, and still works.
+func tolerated(in *situation, ca *pki.CA) *pki.Certificate {
+	if in.own == nil || in.own.Pending == "" {
+		return nil
+	}
+	cert, err := pki.LoadCertificate(in.own.get(corev1.TLSCertKey), in.own.get(corev1.TLSPrivateKeyKey))
+	if err != nil || cert.Verify(ca.CertPEM(), in.now) != nil || in.now.Unix() >= leafFacts(ca, cert).Due {
+		return nil
+	}
+	return cert
 }
 
 func reasonForMismatch(err error) Reason {
