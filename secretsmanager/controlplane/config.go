@@ -44,6 +44,9 @@ type Config struct {
 	// [KubeletCA], [EtcdPeerCA] and [MetricsServerCA]. Choose them when the cluster is made or adopted:
 	// a later change moves the leaves to another CA at once, with no overlap.
 	ExtraCAs []string
+	// KeptCAs and KeptClientCAs name further CAs, such as those that an adopted cluster brings. They
+	// sign nothing here. The API server trusts KeptClientCAs for clients.
+	KeptCAs, KeptClientCAs []string
 	// Clients are further users of the API server.
 	Clients []Client
 

@@ -109,6 +109,8 @@ func (p *plane) readChoices() error {
 	errs := []error{
 		choose("Identities", &p.Identities, Kubeadm, Gardener, OpenShift),
 		choose("Tunnel", &p.Tunnel, "none", ReversedVPN, LegacyVPN, Konnectivity),
+		readList("KeptCAs", &p.KeptCAs, dnsLabel),
+		readList("KeptClientCAs", &p.KeptClientCAs, dnsLabel),
 	}
 	p.Identities = cmp.Or(p.Identities, Kubeadm)
 	p.set = identitiesOf(p.Identities)
@@ -217,5 +219,5 @@ func (p *plane) clientCAs() []string {
 			cas = append(cas, ca)
 		}
 	}
-	return cas
+	return append(cas, p.KeptClientCAs...)
 }

@@ -104,6 +104,9 @@ func (b *builder) addRoots() {
 			b.authority(ca)
 		}
 	}
+	for _, ca := range slices.Concat(b.KeptCAs, b.KeptClientCAs) {
+		b.authority(ca)
+	}
 	if b.clientCABundle() == joinedClientCAs {
 		b.add(secretsmanager.BundleSpec{Name: joinedClientCAs, CAs: b.clientCAs()})
 	}
