@@ -7,8 +7,59 @@ import (
 
 	"k8s.io/client-go/dynamic"
 
+	"github.com/planekeys/planekeys/secretsmanager"
+	"github.com/planekeys/planekeys/secretsmanager/controlplane"
 	"github.com/planekeys/planekeys/vpnshoot"
 )
+
+func Example() {
+	ctx := context.Background()
+	manager, err := secretsmanager.New(secretsmanager.NewMemoryStore())
+	if err != nil {
+		log.Fatal(err)
+	}
+	specs, err := controlplane.Specs(controlplane.Config{
+		Endpoint:  "api.demo.example.com",
+		Namespace: "shoot--demo",
+		Tunnel:    controlplane.ReversedVPN,
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	if _, err := manager.Generate(ctx, specs...); err != nil {
+		log.Fatal(err)
+	}
+
+	values := vpnshoot.Values{
+		Contract: vpnshoot.VPN2,
+		Image:    "registry.example.com/vpn-client:0.51.0",
+		Networks: vpnshoot.Networks{
+			Pods:     []string{"100.96.0.0/11"},
+			Services: []string{"100.64.0.0/13"},
+			SeedPods: "10.1.0.0/16",
+		},
+		Proxy: vpnshoot.Proxy{Endpoint: "api.demo.example.com.", Header: vpnshoot.GardenerHeader("shoot--demo")},
+	}
+	credentials, err := vpnshoot.LoadCredentials(ctx, manager.Get, values)
+	if err != nil {
+		log.Fatal(err)
+	}
+	manifests, err := vpnshoot.Render(values, credentials)
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, object := range manifests.Objects() {
+		fmt.Printf("%T\n", object)
+	}
+	// Output:
+	// *v1.Secret
+	// *v1.Secret
+	// *v1.Secret
+	// *v1.ServiceAccount
+	// *v1.NetworkPolicy
+	// *v1.NetworkPolicy
+	// *v1.Deployment
+}
 
 func ExampleValues_Validate() {
 	values := vpnshoot.Values{
