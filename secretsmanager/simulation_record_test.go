@@ -66,9 +66,9 @@ func simCert(file []byte) *x509.Certificate {
 }
 
 // simShare returns the time at which a certificate has lived that many percent of its life.
-func simShare(cert *x509.Certificate, percent time.Duration) time.Time {
+func simShare(cert *x509.Certificate, percent int) time.Time {
 	issued := cert.NotBefore.Add(pki.Backdate)
-	return issued.Add(cert.NotAfter.Sub(issued) / 100 * percent)
+	return issued.Add(cert.NotAfter.Sub(issued) / 100 * time.Duration(percent))
 }
 
 func (r *simRecord) cert() *x509.Certificate {

@@ -7,7 +7,6 @@ import (
 	"math"
 	"slices"
 	"strings"
-	"time"
 
 	sm "github.com/planekeys/planekeys/secretsmanager"
 )
@@ -147,7 +146,7 @@ func (o *simOracle) checkKeys(op *simOp, name string, old, next *simRecord) {
 	from, encryption := old.Rotation.Phase, old.Kind == sm.KindEncryptionKey
 	wasID, was := old.signer()
 	isID, is := next.signer()
-	past := func(key simKey, percent time.Duration) bool {
+	past := func(key simKey, percent int) bool {
 		return key.cert != nil && !op.now.Before(simShare(key.cert, percent))
 	}
 	expired := past(was, 100)

@@ -161,8 +161,8 @@ func TestStressFailingPassesLeaveNoLitter(t *testing.T) {
 	complete := newStressSet(t, sm.NewMemoryStore(), specs, stressStep{})
 	for _, kind := range stressStoreKinds() {
 		s := newStressSet(t, stressStore(t, kind), specs)
-		for hour := range time.Duration(100) {
-			_, err := s.try(stressStep{at: hour * time.Hour}, stressHook(func(call stressCall) storetest.Fault {
+		for hour := range 100 {
+			_, err := s.try(stressStep{at: time.Duration(hour) * time.Hour}, stressHook(func(call stressCall) storetest.Fault {
 				if call.op&storetest.Writes != 0 && slices.Contains([]string{"bootstrap", "admin"}, call.name) {
 					return [...]storetest.Fault{storetest.Fail, storetest.FailAfter}[hour%2]
 				}
