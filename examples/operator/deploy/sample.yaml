@@ -1,0 +1,10 @@
+apiVersion: v1
+kind: Namespace
+metadata: {name: demo}
+---
+apiVersion: example.planekeys.dev/v1
+kind: ControlPlane
+metadata: {name: cluster, namespace: demo}
+spec:
+  endpoint: api.demo.example.com
+  tunnel: konnectivity
