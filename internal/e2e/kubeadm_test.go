@@ -1,0 +1,43 @@
+package e2e_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/planekeys/planekeys/internal/testenv"
+)
+
+// kubeadmConfig states all that kubeadm would otherwise look up on the machine or the internet.
+// kubeadm does not advertise loopback, so that address is one reserved for documentation. It ends up
+// in some kubeconfigs, which the tests use only with the server replaced.
+const kubeadmConfig = `apiVersion: kubeadm.k8s.io/v1beta4
+kind: InitConfiguration
+localAPIEndpoint:
+  advertiseAddress: 192.0.2.10
+nodeRegistration:
+  name: control-plane
+  criSocket: unix:///nonexistent/cri.sock
+---
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: ClusterConfiguration
+kubernetesVersion: %s
+controlPlaneEndpoint: %s
+`
+
+// kubeadm runs a command that sees the server's directory as /etc/kubernetes, the only place where
+// it looks for kubeconfigs.
+func (s apiServer) kubeadm(t testing.TB, args ...string) string {
+	t.Helper()
+	root := filepath.Dir(filepath.Dir(s.dir))
+	config := fmt.Sprintf(kubeadmConfig, run(t, "kubeadm", "version", "--output=short"), s.address)
+	require.NoError(t, os.WriteFile(filepath.Join(root, "kubeadm.yaml"), []byte(config), 0o600))
+	args = append(args, "--rootfs="+root, "--config=/kubeadm.yaml")
+	if os.Geteuid() != 0 { // --rootfs is a chroot
+		return run(t, "unshare", append([]string{"--map-root-user", testenv.Program(t, "kubeadm")}, args...)...)
+	}
+	return run(t, "kubeadm", args...)
+}
