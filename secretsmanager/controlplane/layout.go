@@ -57,6 +57,7 @@ func basePath(name string) string {
 // layout returns the files in the order of writing: what verifiers accept, then what signs, and
 // then what is presented.
 func layout() []layoutFile {
+	var bundles []layoutFile
 	trust := []layoutFile{
 		{path: clientCAsFile, secret: joinedClientCAs, key: secretsmanager.DataCACert, mode: public, optional: true},
 		{path: saPublicFile, secret: ServiceAccountKey, key: secretsmanager.DataPublicKeys, mode: public, root: true},
@@ -71,7 +72,7 @@ func layout() []layoutFile {
 	}
 	for _, ca := range []string{CA, FrontProxyCA, EtcdCA, ClientCA, KubeletCA, EtcdPeerCA} {
 		base, optional := basePath(ca), slices.Contains(extraCAs(), ca)
-		trust = append(trust, layoutFile{base + ".crt", ca, secretsmanager.DataBundle, public, true, optional})
+		bundles = append(bundles, layoutFile{base + ".crt", ca, secretsmanager.DataBundle, public, true, optional})
 		rest = append(rest, layoutFile{base + ".key", ca, secretsmanager.DataCAKey, private, true, optional})
 		if ca == CA || ca == ClientCA || ca == KubeletCA { // the controller manager signs with these
 			rest = append(rest, layoutFile{base + "-signer.crt", ca, secretsmanager.DataCACert, public, true, optional})
@@ -90,7 +91,7 @@ func layout() []layoutFile {
 		optional := name != ControllerManager && name != Scheduler
 		rest = append(rest, layoutFile{confPath(name), name, secretsmanager.DataKubeconfig, private, false, optional})
 	}
-	return append(trust, rest...)
+	return slices.Concat(bundles, trust, rest)
 }
 
 func confPath(name string) string {

@@ -1,0 +1,85 @@
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/planekeys/planekeys/pki"
+	"github.com/planekeys/planekeys/secretsmanager"
+	"github.com/planekeys/planekeys/secretsmanager/controlplane"
+)
+
+type options struct {
+	dir      string
+	config   controlplane.Config
+	plan     bool
+	rotation secretsmanager.Rotation // has no Names unless one is asked for
+
+	adopt, encryptionConfig string
+	unencrypted             bool
+}
+
+func parseFlags(args []string, usage io.Writer) (options, error) {
+	var o options
+	flags := flag.NewFlagSet("controlplane", flag.ContinueOnError)
+	flags.SetOutput(usage)
+	flags.StringVar(&o.dir, "dir", "out", "keep the store in `DIR`/state, and write DIR/kubernetes")
+	flags.StringVar(&o.config.Endpoint, "endpoint", "127.0.0.1:6443", "the API server's `address`; with no port it means 443")
+	flags.Func("service-cidr", "the service `ranges`, comma-separated (default 10.96.0.0/12)", appendTo(&o.config.ServiceCIDRs))
+	key := flags.String("key", "", "the `algorithm` of new keys: ecdsa-p256, ecdsa-p384, ed25519, rsa-2048, rsa-3072 or rsa-4096")
+	flags.BoolVar(&o.plan, "plan", false, "show what would be done, and write nothing")
+	flags.Func("rotate", "rotate these `names`, comma-separated; needs -id, and -to or -immediate", appendTo(&o.rotation.Names))
+	flags.StringVar(&o.rotation.ID, "id", "", "the rotation's `name`, the same for all its phases")
+	to := flags.String("to", "", "the `phase` to enter: trust, switch, done or aborted")
+	flags.BoolVar(&o.rotation.Immediate, "immediate", false, "after a leak: replace the keys at once, with no overlap")
+	flags.BoolVar(&o.rotation.Rewritten, "rewritten", false, "with -to done: all data was rewritten under the new encryption key")
+	flags.StringVar(&o.adopt, "adopt", "", "keep the keys of `DIR`, which has kubeadm's layout; needs -encryption-config or -unencrypted")
+	flags.StringVar(&o.encryptionConfig, "encryption-config", "", "the adopted cluster's encryption configuration `file`")
+	flags.BoolVar(&o.unencrypted, "unencrypted", false, "the adopted cluster has no encryption configuration")
+	if err := flags.Parse(args); err != nil {
+		return o, err
+	}
+	o.config.Key = pki.KeyAlgorithm(*key)
+	o.rotation.To = secretsmanager.Phase(strings.ToLower(strings.TrimSpace(*to)))
+	return o, o.check(flags)
+}
+
+func appendTo(list *[]string) func(string) error {
+	return func(value string) error {
+		entries := strings.Fields(strings.ReplaceAll(strings.ToLower(value), ",", " "))
+		if len(entries) == 0 {
+			return errors.New("the list is empty")
+		}
+		*list = append(*list, entries...)
+		return nil
+	}
+}
+
+// check refuses whatever would otherwise be ignored.
+func (o options) check(flags *flag.FlagSet) error {
+	given := map[string]bool{}
+	flags.Visit(func(f *flag.Flag) { given[f.Name] = true })
+	r := o.rotation
+	switch {
+	case flags.NArg() > 0:
+		return fmt.Errorf("unexpected argument %q", flags.Arg(0))
+	case o.dir == "" || given["adopt"] && o.adopt == "":
+		return errors.New("-dir and -adopt may not be empty")
+	case !given["rotate"] && (given["id"] || given["to"] || r.Immediate || r.Rewritten):
+		return errors.New("-id, -to, -immediate and -rewritten need -rotate")
+	case given["rotate"] && (!given["id"] || given["to"] == r.Immediate):
+		return errors.New("-rotate needs -id, and either -to or -immediate")
+	case r.Rewritten && r.To != secretsmanager.PhaseDone:
+		return errors.New("-rewritten needs -to done")
+	case !given["adopt"] && (given["encryption-config"] || o.unencrypted):
+		return errors.New("-encryption-config and -unencrypted need -adopt")
+	case given["adopt"] && (o.encryptionConfig != "") == o.unencrypted:
+		return errors.New("-adopt needs either -encryption-config FILE, or -unencrypted if the cluster has no encryption configuration")
+	case given["adopt"] && given["rotate"]:
+		return errors.New("-adopt and -rotate do not go together: adopt first")
+	}
+	return nil
+}

@@ -1,0 +1,141 @@
+// Command controlplane creates, renews, rotates and adopts the secrets of one control plane. It keeps
+// its store in DIR/state, and writes DIR/kubernetes in kubeadm's layout.
+//
+//	go run ./examples/controlplane -endpoint api.example.com:6443
+//	go run ./examples/controlplane -endpoint api.example.com:6443 -rotate ca -id spring -to trust
+//
+// Flags are not remembered, so give the same -endpoint and -service-cidr on every run.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/planekeys/planekeys/secretsmanager"
+	"github.com/planekeys/planekeys/secretsmanager/controlplane"
+	"github.com/planekeys/planekeys/secretsmanager/dirstore"
+)
+
+func main() {
+	err := run(context.Background(), os.Args[1:], os.Stdout, os.Stderr)
+	if err != nil && !errors.Is(err, flag.ErrHelp) {
+		fmt.Fprintln(os.Stderr, "controlplane:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, args []string, out, usage io.Writer) error {
+	o, err := parseFlags(args, usage)
+	if err != nil {
+		return err
+	}
+	inherited, err := readNames(o)
+	if err != nil {
+		return err
+	}
+	o.config.NodeName, o.config.Hosts, o.config.EtcdHosts = inherited.NodeName, inherited.Hosts, inherited.EtcdHosts
+	specs, err := controlplane.Specs(o.config)
+	if err != nil {
+		return err
+	}
+	store, err := dirstore.New(filepath.Join(o.dir, "state"))
+	if err != nil {
+		return err
+	}
+
+	// An adoption is tried on a copy first, so that one that cannot end well leaves nothing behind.
+	adoptions, err := readAdoptions(o)
+	if err != nil {
+		return err
+	}
+	trial, adopted := store, &secretsmanager.Plan{}
+	if o.adopt != "" {
+		if trial, adopted, err = adoptIntoCopy(ctx, store, adoptions); err != nil {
+			return err
+		}
+	}
+	plan, err := preview(ctx, o, trial, specs)
+	if err != nil {
+		return err
+	}
+	if o.plan {
+		showAdopted(plan, adopted)
+		_, err = fmt.Fprint(out, plan)
+		return err
+	}
+
+	if o.adopt != "" {
+		if err := saveNames(o, inherited); err != nil {
+			return err
+		}
+	}
+	result, err := apply(ctx, o, store, adoptions, specs)
+	if err != nil {
+		return err
+	}
+	showAdopted(&result.Plan, adopted)
+	_, err = fmt.Fprint(out, report(result))
+	return err
+}
+
+// preview returns what apply would do, or why it would fail, and writes nothing.
+func preview(ctx context.Context, o options, store secretsmanager.Store, specs []secretsmanager.Spec) (*secretsmanager.Plan, error) {
+	manager, err := secretsmanager.New(store)
+	if err != nil {
+		return nil, err
+	}
+	var plan *secretsmanager.Plan
+	if len(o.rotation.Names) > 0 {
+		plan, err = manager.PlanRotation(ctx, o.rotation, specs...)
+	} else {
+		plan, err = manager.Plan(ctx, specs...)
+	}
+	if err != nil {
+		return nil, err
+	}
+	// A lost store looks like a first run. Only the files can tell the two apart.
+	return plan, controlplane.CheckKubeadm(ctx, filepath.Join(o.dir, "kubernetes"), store)
+}
+
+func apply(ctx context.Context, o options, store secretsmanager.Store, adoptions []secretsmanager.Adoption, specs []secretsmanager.Spec) (*secretsmanager.Result, error) {
+	manager, err := secretsmanager.New(store)
+	if err != nil {
+		return nil, err
+	}
+	if len(adoptions) > 0 {
+		if _, err := manager.Adopt(ctx, adoptions...); err != nil {
+			return nil, err
+		}
+	}
+	var result *secretsmanager.Result
+	if len(o.rotation.Names) > 0 {
+		result, err = manager.Rotate(ctx, o.rotation, specs...)
+	} else {
+		result, err = manager.Generate(ctx, specs...)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return result, controlplane.WriteKubeadm(filepath.Join(o.dir, "kubernetes"), result)
+}
+
+func report(result *secretsmanager.Result) string {
+	text := result.String()
+	if result.Step(controlplane.CA).Reason == secretsmanager.ReasonMissing {
+		return text // nothing runs yet
+	}
+	rollout := controlplane.RolloutOf(result)
+	if len(rollout.Restart) > 0 {
+		text += "\nRestart: " + strings.Join(rollout.Restart, ", ") + "\n"
+	}
+	if len(rollout.Reload) > 0 {
+		text += "\nReload by themselves: " + strings.Join(rollout.Reload, ", ") + "\n"
+	}
+	return text
+}
