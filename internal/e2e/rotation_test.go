@@ -204,8 +204,8 @@ func TestRotationFailsNoRequest(t *testing.T) {
 	assert.Error(t, p.askEtcd(t, first.Data("kube-apiserver-etcd-client")))
 	p.requireEncrypted(t, p.result)
 
-	// The rest is what RolloutOf leaves to the servers themselves.
-	starts := []int{p.etcd.starts, p.servers[0].starts, p.servers[1].starts}
+	// RolloutOf leaves the rest to the servers themselves, but for the kubelets' client at the switch.
+	starts := []int{p.etcd.starts, p.servers[0].starts + 1, p.servers[1].starts + 1}
 	old = p.credentials
 	p.soak = 1
 	for _, phase := range phases {
