@@ -8,7 +8,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
+	"github.com/planekeys/planekeys/kubeconfig"
 	"github.com/planekeys/planekeys/pki"
 	"github.com/planekeys/planekeys/secretsmanager"
 	"github.com/planekeys/planekeys/secretsmanager/controlplane"
@@ -86,6 +88,10 @@ func readNames(o options) (n names, err error) {
 		n.NodeName, n.EtcdHosts = namesIn(filepath.Join(o.adopt, "pki/etcd/server.crt")) // kubeadm names it after the node
 		_, peers := namesIn(filepath.Join(o.adopt, "pki/etcd/peer.crt"))
 		n.EtcdHosts = append(n.EtcdHosts, peers...)
+		conf, _ := os.ReadFile(filepath.Join(o.adopt, "kubelet.conf"))
+		if info, err := kubeconfig.Inspect(conf); err == nil && strings.HasPrefix(info.User.Name, "system:node:") {
+			n.NodeName = strings.TrimPrefix(info.User.Name, "system:node:")
+		}
 	}
 	return n, nil
 }
