@@ -25,7 +25,12 @@ func ExampleFromKubeadm() {
 		log.Fatal(err)
 	}
 
-	config := controlplane.Config{Endpoint: "api.example.com:6443", NodeName: "node-1", Hosts: []string{"192.0.2.10"}}
+	config := controlplane.Config{
+		Endpoint:  "api.example.com:6443",
+		NodeName:  "node-1",
+		Hosts:     []string{"192.0.2.10"}, // the advertise address and certSANs
+		EtcdHosts: []string{"192.0.2.10"},
+	}
 	adoptions, err := controlplane.FromKubeadm(config, os.DirFS("/etc/kubernetes"), secretsmanager.Unencrypted())
 	if err != nil {
 		log.Fatal(err) // names each file and each field of Config to fix

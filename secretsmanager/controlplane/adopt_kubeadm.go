@@ -18,7 +18,8 @@ const apiServerManifest = "manifests/kube-apiserver.yaml"
 // FromKubeadm reads a directory in the layout of /etc/kubernetes, such as os.DirFS("/etc/kubernetes"),
 // for [secretsmanager.Manager.Adopt]. It takes the CAs and the service-account key, and the static
 // tokens and the SSH key if they are where [WriteKubeadm] puts them. Of a CA that has no key file, it
-// also takes the certificates and kubeconfigs, which cannot be issued again.
+// also takes the certificates and kubeconfigs, which cannot be issued again. The others
+// are issued anew, so config must have the node's name and the hosts by which the servers are known.
 //
 // encryption is [Encrypted] or [secretsmanager.Unencrypted]. It may be nil only if the directory has
 // an encryption-config.yaml.
@@ -71,6 +72,7 @@ func FromKubeadm(config Config, dir fs.FS, encryption secretsmanager.Material) (
 	}
 	a.place(EncryptionKey, f)
 	a.leaves(d.leaf)
+	d.checkNames()
 	return a.finish()
 }
 

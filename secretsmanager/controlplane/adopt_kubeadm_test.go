@@ -71,6 +71,18 @@ func TestFromKubeadmOnKubeadmsFiles(t *testing.T) {
 		require.NoError(t, server.Verify(admin.CA, time.Time{}))
 	})
 
+	t.Run("no name that is in use gets lost", func(t *testing.T) {
+		running := maps.Clone(files)
+		running["manifests/etcd.yaml"] = &fstest.MapFile{Data: []byte("    - --initial-advertise-peer-urls=https://192.0.2.10:2380\n")}
+		other := controlplane.Config{Endpoint: "api.example.com", ServiceCIDRs: []string{"10.0.0.0/16"}}
+		_, err := controlplane.FromKubeadm(other, running, secretsmanager.Unencrypted())
+		requireAdoptionRefused(t, err, `pki/apiserver.crt is for ["node-1" "10.96.0.1" "192.0.2.10"]`, `pki/etcd/peer.crt is for ["192.0.2.10"]`, "Config.NodeName")
+
+		other.NodeName, other.Hosts, other.EtcdHosts = " Node-1", []string{"10.96.0.1", "192.0.2.10"}, []string{"192.0.2.10"}
+		_, err = controlplane.FromKubeadm(other, running, secretsmanager.Unencrypted())
+		require.NoError(t, err)
+	})
+
 	t.Run("external CA mode", func(t *testing.T) {
 		external := maps.Clone(files)
 		for _, key := range []string{"pki/ca.key", "pki/front-proxy-ca.key", "pki/etcd/ca.key"} {
