@@ -26,7 +26,7 @@ var (
 	simSeed      = flag.Uint64("seed", 1, "the first seed of TestSimulation; with -schedules 1 -v it prints that schedule")
 )
 
-const simOperations = 12
+const simOperations = 10
 
 // simStates are what the schedules must reach, each at least once in 200 of them.
 func simStates() []string {

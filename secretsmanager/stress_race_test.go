@@ -27,6 +27,7 @@ func (s *stressSet) issued(name, key string) int {
 // TestStressRivalAtEveryCall lets another manager, with a clock a second off, do the whole job just
 // before each store call of the first. That includes a conflict on each bundle.
 func TestStressRivalAtEveryCall(t *testing.T) {
+	t.Parallel()
 	certificates := without(stressSpecs(), "tokens", "probe", "signing", "ssh", "encryption", "tlsauth")
 	const renewal = year * 8 / 10
 	for _, race := range []struct {
@@ -86,6 +87,7 @@ func TestStressRivalAtEveryCall(t *testing.T) {
 }
 
 func TestStressEightManagersAtOnce(t *testing.T) {
+	t.Parallel()
 	steps := []stressStep{
 		{}, stressPhase(sm.PhaseTrust), stressPhase(sm.PhaseSwitch), stressPhase(sm.PhaseDone), {at: 9 * year}, {at: 30 * year},
 	}
@@ -115,6 +117,7 @@ func TestStressEightManagersAtOnce(t *testing.T) {
 }
 
 func TestStressStaleListDuringRotation(t *testing.T) {
+	t.Parallel()
 	steps := []stressStep{{}, stressPhase(sm.PhaseTrust), stressPhase(sm.PhaseSwitch), stressPhase(sm.PhaseDone)}
 	clean := newStressSet(t, sm.NewMemoryStore(), stressSpecs(), steps...)
 	for _, kind := range stressStoreKinds() {
@@ -140,6 +143,7 @@ func TestStressStaleListDuringRotation(t *testing.T) {
 
 // A set that is restored or copied, in any phase, has the same keys and carries on from there.
 func TestStressSetMovesMidRotation(t *testing.T) {
+	t.Parallel()
 	steps := []stressStep{{}, stressPhase(sm.PhaseTrust), stressPhase(sm.PhaseSwitch), stressPhase(sm.PhaseDone)}
 	clean := newStressSet(t, sm.NewMemoryStore(), stressSpecs(), steps...)
 	for k, kind := range stressStoreKinds() {

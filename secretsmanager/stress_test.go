@@ -108,6 +108,7 @@ func stressScenarios(t *testing.T) []stressScenario {
 // TestStressFaultAtEveryCall breaks each store call of each operation in each way, and repeats the
 // operation. The oracle sees to it that no write on the way changes a stored root or loses a key.
 func TestStressFaultAtEveryCall(t *testing.T) {
+	t.Parallel()
 	for _, scenario := range stressScenarios(t) {
 		t.Run(scenario.name, func(t *testing.T) {
 			t.Parallel()
@@ -157,6 +158,7 @@ func (scenario stressScenario) run(s *stressSet, at stressCall, fault storetest.
 }
 
 func TestStressFailingPassesLeaveNoLitter(t *testing.T) {
+	t.Parallel()
 	specs := append(stressSpecs(), sm.CertificateSpec{Name: "bootstrap", CA: "ca", CommonName: "bootstrap", Validity: time.Hour})
 	complete := newStressSet(t, sm.NewMemoryStore(), specs, stressStep{})
 	for _, kind := range stressStoreKinds() {
