@@ -144,8 +144,8 @@ func (p *pass) rootObstacle(s *slot) error {
 		return rootError(s.name, ReasonRolledBack, "is older than the version that %q was made from; "+restoreHint, s.witnesses[0].name)
 	case s.rec.Root && p.ledger.failed != nil && noted.Lineage != s.rec.Version.Lineage:
 		return fmt.Errorf("%q is stored, but cannot be used until it is noted: %w", s.name, p.ledger.failed)
-	case isNoted && s.rec.Kind == KindEncryptionKey && noted.Lineage != s.rec.Version.Lineage:
-		// Leaves can follow another CA, but stored data cannot follow another key.
+	case isNoted && s.rec.Kind != KindCA && noted.Lineage != s.rec.Version.Lineage:
+		// Leaves can follow another CA, but data, tokens and nodes cannot follow another key.
 		return rootError(s.name, ReasonReplaced, "was replaced by another set's key; "+restoreHint)
 	}
 	return nil

@@ -333,6 +333,6 @@ func TestNothingSecretIsPrintedOrLogged(t *testing.T) {
 	}
 	for _, secret := range secrets {
 		assert.NotContains(t, out.String(), secret)
-		assert.NotContains(t, out.String(), strings.Trim(fmt.Sprint([]byte(secret)), "[]"))
+		assert.NotContains(t, out.String(), strings.Trim(fmt.Sprintf("%d", []byte(secret)), "[]"))
 	}
 }

@@ -104,10 +104,22 @@ func TestAlteredEncryptionKeyIsDamage(t *testing.T) {
 		_, err := r.try()
 		requireRootError(t, err, "encryption", sm.ReasonDamaged)
 	}
-	r, _ := generated(t, sm.EncryptionKeySpec{Name: "encryption"})
-	r.edit("encryption", func(s *corev1.Secret) { s.Data = other.Secret("encryption").Data })
-	_, err := r.try()
-	requireRootError(t, err, "encryption", sm.ReasonReplaced)
+}
+
+func TestAnotherSetsRecordInARootsPlace(t *testing.T) {
+	_, other := generated(t, everyKind()...)
+	for name := range rootKeys() {
+		r, _ := generated(t, everyKind()...)
+		r.edit(name, func(s *corev1.Secret) { s.Data = other.Secret(name).Data })
+		if other.Step(name).Kind != sm.KindCA {
+			_, err := r.try()
+			requireRootError(t, err, name, sm.ReasonReplaced)
+			r.adopt(adoptionsOf(other, name)...)
+		}
+		res := r.generate()
+		requireCompatible(t, res, res, epoch())
+		assert.True(t, sm.Held(res.Secret(name), other.Data(name)[rootKeys()[name]]))
+	}
 }
 
 func TestRolledBackSecrets(t *testing.T) {
