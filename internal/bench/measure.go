@@ -102,13 +102,18 @@ func (b *bench) sample(s side) sample {
 }
 
 // totals is what the whole process has used so far, on all cores and with the collector's work.
+// The CPU time includes programs that have ended, so kubeadm's and not the API server's.
 func (b *bench) totals() sample {
 	var memory runtime.MemStats
 	runtime.ReadMemStats(&memory)
-	var usage syscall.Rusage
-	require.NoError(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	var used time.Duration
+	for _, who := range []int{syscall.RUSAGE_SELF, syscall.RUSAGE_CHILDREN} {
+		var usage syscall.Rusage
+		require.NoError(b, syscall.Getrusage(who, &usage))
+		used += time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+	}
 	return sample{
-		cpu: time.Duration(usage.Utime.Nano() + usage.Stime.Nano()).Seconds(), allocations: float64(memory.Mallocs),
+		cpu: used.Seconds(), allocations: float64(memory.Mallocs),
 		requests: float64(b.requests.Load()), writes: float64(b.writes.Load()),
 	}
 }
