@@ -124,7 +124,8 @@ func TestEveryServerIsAskedBeforeAndAfter(t *testing.T) {
 	assert.Zero(t, first.patches.Load())
 
 	second.loaded.Store(key.switched)
-	run(reencrypt.Options{Wait: time.Hour, Progress: func(reencrypt.Progress) { second.loaded.Store(key.trust) }})
+	late := run(reencrypt.Options{Wait: time.Hour, Progress: func(reencrypt.Progress) { second.loaded.Store(key.trust) }})
+	assert.NotEqual(t, late.Wanted, late.Loaded)
 	assert.EqualValues(t, 3, first.patches.Load())
 }
 
