@@ -5,12 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"unicode"
-	"unicode/utf8"
 
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/planekeys/planekeys/internal/hostname"
+	"github.com/planekeys/planekeys/internal/text"
 	"github.com/planekeys/planekeys/pki"
 )
 
@@ -102,10 +101,7 @@ func cleanText(field string, value *string) error {
 
 // checkText refuses what YAML or an HTTP header would change. The value may be secret.
 func checkText(field, value string) error {
-	unsafe := func(r rune) bool {
-		return unicode.In(r, unicode.Cc, unicode.Zl, unicode.Zp, unicode.Noncharacter_Code_Point)
-	}
-	if !utf8.ValidString(value) || strings.ContainsFunc(value, unsafe) {
+	if !text.Printable(value) {
 		return fmt.Errorf("field %s: holds a line break or a control character, or is not UTF-8", field)
 	}
 	return nil

@@ -6,10 +6,8 @@ import (
 	"fmt"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/planekeys/planekeys/internal/hostname"
+	"github.com/planekeys/planekeys/internal/text"
 )
 
 const (
@@ -110,12 +108,12 @@ func splitBlocks(data []byte) ([]block, error) {
 	if len(data) > maxPEM {
 		return nil, fmt.Errorf("the PEM input has %d bytes, over the limit of 1 MiB", len(data))
 	}
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	decoded, err := text.Decode(data)
 	if err != nil {
 		return nil, fmt.Errorf("read the PEM input as text: %w", err)
 	}
 	var blocks []block
-	lines := strings.ReplaceAll(strings.ReplaceAll(string(text), "\r\n", "\n"), "\r", "\n")
+	lines := strings.ReplaceAll(strings.ReplaceAll(string(decoded), "\r\n", "\n"), "\r", "\n")
 	for rest, line := lines, 1; ; {
 		gap, after, found := strings.Cut(rest, beginMark)
 		if err := checkGap(gap, line); err != nil {

@@ -14,7 +14,7 @@ import (
 func normalConstraint(s string) (string, error) {
 	s = hostname.Trim(s)
 	if strings.Contains(s, "/") {
-		prefix, err := parseCIDR(s)
+		prefix, err := hostname.CIDR(s)
 		return prefix.String(), err
 	}
 	if ip, ok := hostname.IP(s); ok {

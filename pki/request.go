@@ -7,10 +7,9 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/planekeys/planekeys/internal/hostname"
+	"github.com/planekeys/planekeys/internal/text"
 )
 
 const (
@@ -189,8 +188,8 @@ func normalName(name string) (string, error) {
 		return "", errors.New("is empty")
 	case len(name) > maxNameBytes:
 		return "", fmt.Errorf("has %d bytes, over the limit of %d", len(name), maxNameBytes)
-	case !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl):
-		return "", fmt.Errorf("%q holds a control character or is not UTF-8", name)
+	case !text.Printable(name):
+		return "", fmt.Errorf("%q holds a line break or a control character, or is not UTF-8", name)
 	}
 	return name, nil
 }

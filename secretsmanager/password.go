@@ -9,6 +9,7 @@ import (
 	"golang.org/x/crypto/bcrypt"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/planekeys/planekeys/internal/text"
 	"github.com/planekeys/planekeys/pki"
 )
 
@@ -59,7 +60,7 @@ type basicAuth struct {
 }
 
 func checkPassword(password []byte) error {
-	if len(password) < minCredential || len(password) > maxBcryptBytes || !printable(string(password)) {
+	if len(password) < minCredential || len(password) > maxBcryptBytes || !text.Printable(string(password)) {
 		return fmt.Errorf("the password is not %d to %d bytes of text", minCredential, maxBcryptBytes)
 	}
 	return nil

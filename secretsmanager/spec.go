@@ -8,12 +8,11 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"unicode"
-	"unicode/utf8"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/planekeys/planekeys/internal/hostname"
+	"github.com/planekeys/planekeys/internal/text"
 	"github.com/planekeys/planekeys/pki"
 )
 
@@ -208,18 +207,12 @@ func cleanText(field string, value *string, forbidden string) error {
 	switch {
 	case len(*value) > maxText:
 		return fmt.Errorf("field %s: has %d bytes, over the limit of %d", field, len(*value), maxText)
-	case !printable(*value):
+	case !text.Printable(*value):
 		return fmt.Errorf("field %s: %q holds a line break or a control character, or is not UTF-8", field, *value)
 	case strings.ContainsAny(*value, forbidden):
 		return fmt.Errorf("field %s: %q may not hold any of %q", field, *value, forbidden)
 	}
 	return nil
-}
-
-func printable(s string) bool {
-	return utf8.ValidString(s) && !strings.ContainsFunc(s, func(r rune) bool {
-		return unicode.IsControl(r) || r > unicode.MaxLatin1 && unicode.In(r, unicode.Zl, unicode.Zp, unicode.Noncharacter_Code_Point)
-	})
 }
 
 func required(field string) error { return errors.New("field " + field + ": is required") }

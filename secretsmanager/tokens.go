@@ -13,6 +13,8 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/planekeys/planekeys/internal/text"
 )
 
 const (
@@ -148,7 +150,7 @@ func parseTokens(data []byte) (tokens map[string]string, err error) {
 		return nil, errors.New(dataTokens + " is unreadable")
 	}
 	for user, token := range tokens {
-		if len(token) < minCredential || !printable(token) || strings.Contains(token, " ") {
+		if len(token) < minCredential || !text.Printable(token) || strings.Contains(token, " ") {
 			return nil, fmt.Errorf("the token of %.100q has under %d characters, or a space or a control character", user, minCredential)
 		}
 	}

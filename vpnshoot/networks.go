@@ -33,14 +33,13 @@ func familyOf(addr netip.Addr) corev1.IPFamily {
 	return corev1.IPv6Protocol
 }
 
-// parseNetwork drops host bits, as a route does.
 func parseNetwork(p *problems, path *field.Path, text string) (network, bool) {
-	prefix, err := netip.ParsePrefix(hostname.Trim(text))
-	if err != nil || prefix.Addr().Is4In6() {
+	prefix, err := hostname.CIDR(text)
+	if err != nil {
 		p.invalid(path, text, "must be a CIDR such as 10.96.0.0/12 or fd00::/108")
 		return network{}, false
 	}
-	return network{Prefix: prefix.Masked(), path: path}, true
+	return network{Prefix: prefix, path: path}, true
 }
 
 // parseNetworks leaves out blanks and repeats. It keeps the order, by which both ends of a VPN2

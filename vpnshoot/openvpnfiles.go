@@ -9,9 +9,7 @@ import (
 	"math/big"
 	"slices"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
+	"github.com/planekeys/planekeys/internal/text"
 	"github.com/planekeys/planekeys/pki"
 )
 
@@ -38,12 +36,12 @@ func plainLines(data []byte) ([]byte, error) {
 	if len(data) > maxFile {
 		return nil, fmt.Errorf("has %d bytes, over the limit of 1 MiB", len(data))
 	}
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	decoded, err := text.Decode(data)
 	if err != nil {
 		return nil, fmt.Errorf("read as text: %w", err)
 	}
-	out := make([]byte, 0, len(text)+1)
-	for line := range bytes.FieldsFuncSeq(text, func(r rune) bool { return r == '\n' || r == '\r' }) {
+	out := make([]byte, 0, len(decoded)+1)
+	for line := range bytes.FieldsFuncSeq(decoded, func(r rune) bool { return r == '\n' || r == '\r' }) {
 		if line = bytes.TrimSpace(line); len(line) > 0 {
 			out = append(append(out, line...), '\n')
 		}

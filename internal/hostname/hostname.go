@@ -49,6 +49,18 @@ func IP(s string) (netip.Addr, bool) {
 	return ip.Unmap(), err == nil && ip.Zone() == ""
 }
 
+// CIDR parses an address range, and drops its host bits as a route does.
+func CIDR(cidr string) (netip.Prefix, error) {
+	prefix, err := netip.ParsePrefix(Trim(cidr))
+	if err != nil {
+		return netip.Prefix{}, fmt.Errorf("%.100q is not a CIDR such as 10.96.0.0/12 or fd00::/108", cidr)
+	}
+	if prefix.Addr().Is4In6() {
+		return netip.Prefix{}, fmt.Errorf("CIDR %q is IPv4 written as IPv6: write it as IPv4", cidr)
+	}
+	return prefix.Masked(), nil
+}
+
 // Trim drops the spaces and byte order marks that come with pasted text.
 func Trim(s string) string {
 	if s == "" || visibleASCII(s[0]) && visibleASCII(s[len(s)-1]) {

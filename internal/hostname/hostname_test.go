@@ -131,3 +131,15 @@ func BenchmarkHost(b *testing.B) {
 		})
 	}
 }
+
+func TestCIDR(t *testing.T) {
+	for typed, want := range map[string]string{" 10.96.3.4/12\r": "10.96.0.0/12", "\ufeffFD00::1/108": "fd00::/108"} {
+		prefix, err := hostname.CIDR(typed)
+		require.NoError(t, err)
+		assert.Equal(t, want, prefix.String())
+	}
+	for _, bad := range []string{"", "10.0.0.0", "10.0.0.0/33", "::ffff:10.0.0.0/120"} {
+		_, err := hostname.CIDR(bad)
+		assert.ErrorContains(t, err, `"`+bad+`"`)
+	}
+}

@@ -143,6 +143,9 @@ func (p *plane) readKeys() error {
 }
 
 func (p *plane) readAddresses() (err error) {
+	if hostname.Trim(p.Endpoint) == "" {
+		return errors.New("field Endpoint: is required")
+	}
 	if p.external, err = hostname.ParseEndpoint(p.Endpoint); err != nil {
 		return fieldError("Endpoint", err)
 	}
@@ -170,8 +173,8 @@ func (p *plane) addServiceRange(cidr string) (string, error) {
 	if _, err := pki.FirstAddress(cidr); err != nil {
 		return "", err
 	}
-	prefix, err := netip.ParsePrefix(hostname.Trim(cidr))
-	p.services = append(p.services, prefix.Masked())
+	prefix, err := hostname.CIDR(cidr)
+	p.services = append(p.services, prefix)
 	return cidr, err
 }
 

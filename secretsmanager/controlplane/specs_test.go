@@ -153,7 +153,7 @@ func TestBadConfig(t *testing.T) {
 		config       config
 		field, value string
 	}{
-		{config{Endpoint: " "}, "Endpoint", ""},
+		{config{Endpoint: " "}, "Endpoint", "is required"},
 		{config{Endpoint: "bad host:6443"}, "Endpoint", "bad host"},
 		{config{Endpoint: "api.example.com:70000"}, "Endpoint", "70000"},
 		{config{Endpoint: "http://api.example.com"}, "Endpoint", "http"},

@@ -9,13 +9,12 @@ import (
 	"path/filepath"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/planekeys/planekeys/internal/text"
 	"github.com/planekeys/planekeys/secretsmanager"
 )
 
@@ -86,9 +85,9 @@ func encode(secret *corev1.Secret, uid, version string) ([]byte, error) {
 // package json do.
 func decode(name string, raw []byte) (*corev1.Secret, error) {
 	var r record
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
+	decoded, err := text.Decode(raw)
 	if err == nil {
-		err = json.Unmarshal(text, &r) // fills in Format even if another member does not fit
+		err = json.Unmarshal(decoded, &r) // fills in Format even if another member does not fit
 	}
 	damaged := &secretsmanager.DamagedError{Name: name}
 	var syntax *json.SyntaxError
