@@ -27,7 +27,7 @@ import (
 )
 
 // host is a cluster that stores sets. Every manager acts as its operator, who has exactly
-// kubestore.Rules.
+// kubestore.RBAC.
 type host struct {
 	*testenv.Cluster
 	operator *rest.Config
@@ -35,7 +35,7 @@ type host struct {
 
 func startHost(t testing.TB, opts testenv.Options) host {
 	cluster := testenv.StartCluster(t, opts)
-	cluster.Grant(t, "operator", metav1.NamespaceAll, kubestore.Rules())
+	cluster.Grant(t, "operator", metav1.NamespaceAll, kubestore.RBAC())
 	return host{cluster, cluster.ConfigFor(t, "operator")}
 }
 

@@ -10,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
+
+	"github.com/planekeys/planekeys/secretsmanager"
 )
 
 // requestsPerSecond lets the first passes of some twenty control planes start without waiting.
@@ -38,7 +40,7 @@ func NewClient(config *rest.Config) (corev1client.SecretsGetter, error) {
 }
 
 // NewForConfig is [NewClient] followed by [New].
-func NewForConfig(config *rest.Config, namespace string, opts ...Option) (*Store, error) {
+func NewForConfig(config *rest.Config, namespace string, opts ...Option) (secretsmanager.Store, error) {
 	client, err := NewClient(config)
 	if err != nil {
 		return nil, err
@@ -46,9 +48,9 @@ func NewForConfig(config *rest.Config, namespace string, opts ...Option) (*Store
 	return New(client, namespace, opts...)
 }
 
-// Rules returns the least RBAC that a store needs in its namespace. An informer behind
+// RBAC returns the least rights that a store needs in its namespace. An informer behind
 // [WithLister] or [WithCache] also needs "watch".
-func Rules() []rbacv1.PolicyRule {
+func RBAC() []rbacv1.PolicyRule {
 	return []rbacv1.PolicyRule{{
 		APIGroups: []string{corev1.GroupName},
 		Resources: []string{resource},

@@ -69,8 +69,8 @@ func ExampleWithLister() {
 	reconcile(store)
 }
 
-func ExampleRules() {
-	rules, err := yaml.Marshal(kubestore.Rules())
+func ExampleRBAC() {
+	rules, err := yaml.Marshal(kubestore.RBAC())
 	if err != nil {
 		log.Fatal(err)
 	}

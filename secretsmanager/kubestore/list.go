@@ -20,7 +20,7 @@ type listFunc func(context.Context, labels.Selector) ([]*corev1.Secret, error)
 // WithLister serves List from an informer's cache, with no request and no copying. The informer
 // must hold at least the namespace's Secrets that have [secretsmanager.IdentityLabel].
 func WithLister(lister corev1listers.SecretLister) Option {
-	return func(s *Store) {
+	return func(s *store) {
 		s.list = nil
 		if lister != nil {
 			s.list = func(_ context.Context, selector labels.Selector) ([]*corev1.Secret, error) {
@@ -36,7 +36,7 @@ type CacheFunc func(ctx context.Context, namespace string, selector labels.Selec
 
 // WithCache serves List from any cache, such as controller-runtime's.
 func WithCache(cache CacheFunc) Option {
-	return func(s *Store) {
+	return func(s *store) {
 		s.list = nil
 		if cache != nil {
 			s.list = func(ctx context.Context, selector labels.Selector) ([]*corev1.Secret, error) {
@@ -49,7 +49,7 @@ func WithCache(cache CacheFunc) Option {
 
 // List returns the Secrets of one identity: from the cache if there is one, and otherwise as the
 // API server holds them now, in one request for each 500.
-func (s *Store) List(ctx context.Context, identity string) ([]*corev1.Secret, error) {
+func (s *store) List(ctx context.Context, identity string) ([]*corev1.Secret, error) {
 	selector, err := labels.ValidatedSelectorFromSet(labels.Set{secretsmanager.IdentityLabel: identity})
 	if err != nil {
 		return nil, fmt.Errorf("identity %q: %w", identity, err)
@@ -64,7 +64,7 @@ func (s *Store) List(ctx context.Context, identity string) ([]*corev1.Secret, er
 	return secrets, nil
 }
 
-func (s *Store) listLive(ctx context.Context, selector labels.Selector) ([]*corev1.Secret, error) {
+func (s *store) listLive(ctx context.Context, selector labels.Selector) ([]*corev1.Secret, error) {
 	var secrets []*corev1.Secret
 	opts := metav1.ListOptions{LabelSelector: selector.String(), Limit: pageSize}
 	for {
@@ -85,7 +85,7 @@ func (s *Store) listLive(ctx context.Context, selector labels.Selector) ([]*core
 }
 
 // appendOwn filters, so that a careless cache cannot hand one control plane the keys of another.
-func (s *Store) appendOwn(secrets []*corev1.Secret, items []corev1.Secret, selector labels.Selector) []*corev1.Secret {
+func (s *store) appendOwn(secrets []*corev1.Secret, items []corev1.Secret, selector labels.Selector) []*corev1.Secret {
 	for i := range items {
 		if item := &items[i]; item.Namespace == s.namespace && selector.Matches(labels.Set(item.Labels)) {
 			secrets = append(secrets, item)

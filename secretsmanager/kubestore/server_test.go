@@ -71,16 +71,16 @@ type server struct{ *testenv.Cluster }
 // tenant returns a new namespace, and a user who has exactly the exported rules in it.
 func (s server) tenant(t testing.TB) (*rest.Config, string) {
 	namespace := s.Namespace(t)
-	s.Grant(t, namespace, namespace, kubestore.Rules())
+	s.Grant(t, namespace, namespace, kubestore.RBAC())
 	return s.ConfigFor(t, namespace), namespace
 }
 
-func (s server) store(t testing.TB, opts ...kubestore.Option) (*kubestore.Store, string) {
+func (s server) store(t testing.TB, opts ...kubestore.Option) (secretsmanager.Store, string) {
 	config, namespace := s.tenant(t)
 	return open(t, config, namespace, opts...), namespace
 }
 
-func open(t testing.TB, config *rest.Config, namespace string, opts ...kubestore.Option) *kubestore.Store {
+func open(t testing.TB, config *rest.Config, namespace string, opts ...kubestore.Option) secretsmanager.Store {
 	store, err := kubestore.NewForConfig(config, namespace, opts...)
 	require.NoError(t, err)
 	return store
@@ -143,9 +143,9 @@ func (s server) contractSealed(t *testing.T) {
 }
 
 func (s server) eachVerbIsNeeded(t *testing.T) {
-	require.Len(t, kubestore.Rules(), 1)
-	for _, verb := range kubestore.Rules()[0].Verbs {
-		rules := kubestore.Rules()
+	require.Len(t, kubestore.RBAC(), 1)
+	for _, verb := range kubestore.RBAC()[0].Verbs {
+		rules := kubestore.RBAC()
 		rules[0].Verbs = slices.DeleteFunc(rules[0].Verbs, func(v string) bool { return v == verb })
 		namespace := s.Namespace(t)
 		s.Grant(t, namespace, namespace, rules)
@@ -170,7 +170,7 @@ func (s server) eachVerbIsNeeded(t *testing.T) {
 func (s server) namespaces(t *testing.T) {
 	client, err := kubestore.NewClient(s.Config)
 	require.NoError(t, err)
-	in := func(namespace string) *kubestore.Store {
+	in := func(namespace string) secretsmanager.Store {
 		store, err := kubestore.New(client, namespace)
 		require.NoError(t, err)
 		return store

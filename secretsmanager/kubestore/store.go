@@ -17,24 +17,22 @@ import (
 
 const resource = "secrets"
 
-var errNoVersion = errors.New("the write has no resource version")
+var errNoVersion = errors.New("the write has no resource version (a fake clientset gives none: test on secretsmanager.NewMemoryStore)")
 
-// Store is a [secretsmanager.Store] on the Secrets of one namespace. Its errors wrap the API
-// server's, so apierrors.IsForbidden and the like work on them.
-type Store struct {
+type store struct {
 	secrets   corev1client.SecretInterface
 	namespace string
 	list      listFunc
 }
 
-var _ secretsmanager.Store = (*Store)(nil)
-
-// Option configures a [Store].
-type Option func(*Store)
+// Option configures a store.
+type Option func(*store)
 
 // New returns a store on a namespace, which must exist by the first write. It makes no request.
 // A client with client-go's default rate limit makes a first pass slow; see [NewClient].
-func New(client corev1client.SecretsGetter, namespace string, opts ...Option) (*Store, error) {
+//
+// The store's errors wrap the API server's, so apierrors.IsForbidden and the like work on them.
+func New(client corev1client.SecretsGetter, namespace string, opts ...Option) (secretsmanager.Store, error) {
 	if client == nil {
 		return nil, errors.New("kubestore: the client is nil")
 	}
@@ -42,7 +40,7 @@ func New(client corev1client.SecretsGetter, namespace string, opts ...Option) (*
 	if problems := validation.IsDNS1123Label(namespace); len(problems) > 0 {
 		return nil, fmt.Errorf("kubestore: namespace %q: %s", namespace, strings.Join(problems, "; "))
 	}
-	s := &Store{secrets: client.Secrets(namespace), namespace: namespace}
+	s := &store{secrets: client.Secrets(namespace), namespace: namespace}
 	s.list = s.listLive
 	for _, opt := range opts {
 		opt(s)
@@ -54,7 +52,7 @@ func New(client corev1client.SecretsGetter, namespace string, opts ...Option) (*
 }
 
 // Get reads a Secret from the API server, never from a cache.
-func (s *Store) Get(ctx context.Context, name string) (*corev1.Secret, error) {
+func (s *store) Get(ctx context.Context, name string) (*corev1.Secret, error) {
 	secret, err := s.secrets.Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return nil, s.failed("get", name, err)
@@ -64,7 +62,7 @@ func (s *Store) Get(ctx context.Context, name string) (*corev1.Secret, error) {
 
 // Create stores a Secret in the store's namespace, whichever namespace the argument names.
 // A namespace that is missing or terminating is an error, but not ErrNotFound or ErrConflict.
-func (s *Store) Create(ctx context.Context, secret *corev1.Secret) (*corev1.Secret, error) {
+func (s *store) Create(ctx context.Context, secret *corev1.Secret) (*corev1.Secret, error) {
 	// The rest of the metadata belongs to the place that the Secret came from.
 	fresh := secret.DeepCopy()
 	fresh.ObjectMeta = metav1.ObjectMeta{
@@ -82,7 +80,7 @@ func (s *Store) Create(ctx context.Context, secret *corev1.Secret) (*corev1.Secr
 }
 
 // Update replaces a Secret if it still has the argument's ResourceVersion and UID.
-func (s *Store) Update(ctx context.Context, secret *corev1.Secret) (*corev1.Secret, error) {
+func (s *store) Update(ctx context.Context, secret *corev1.Secret) (*corev1.Secret, error) {
 	if !versioned(secret) {
 		return nil, s.failed("update", secret.Name, errNoVersion)
 	}
@@ -104,7 +102,7 @@ func (s *Store) Update(ctx context.Context, secret *corev1.Secret) (*corev1.Secr
 
 // Delete deletes a Secret if it still has the argument's ResourceVersion and UID. A Secret to
 // which someone added a finalizer stays readable until they remove it.
-func (s *Store) Delete(ctx context.Context, secret *corev1.Secret) error {
+func (s *store) Delete(ctx context.Context, secret *corev1.Secret) error {
 	if !versioned(secret) {
 		return s.failed("delete", secret.Name, errNoVersion)
 	}
@@ -120,7 +118,7 @@ func versioned(secret *corev1.Secret) bool {
 	return strings.TrimLeft(secret.ResourceVersion, "0") != ""
 }
 
-func (s *Store) failed(verb, name string, err error) error {
+func (s *store) failed(verb, name string, err error) error {
 	if meaning := meaningOf(err); meaning != nil {
 		err = fmt.Errorf("%w: %w", meaning, err)
 	}

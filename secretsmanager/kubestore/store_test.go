@@ -54,6 +54,11 @@ func TestBadArguments(t *testing.T) {
 	plain(t, err, `identity "a,b!=c"`)
 }
 
+func TestAWriteWithNoVersionPointsToTheMemoryStore(t *testing.T) {
+	_, err := open(t, broken(t), "a").Update(t.Context(), newSecret("ca")) // as a fake clientset returns it
+	plain(t, err, "NewMemoryStore")
+}
+
 func TestRateLimit(t *testing.T) {
 	limiterOf := func(config rest.Config) flowcontrol.RateLimiter {
 		config.Host = broken(t).Host

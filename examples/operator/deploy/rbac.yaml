@@ -10,7 +10,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: planekeys-operator}
 rules:
-  # What kubestore.Rules returns, and watch for the cache.
+  # What kubestore.RBAC returns, and watch for the cache.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch, create, update, delete]
