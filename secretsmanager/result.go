@@ -31,7 +31,9 @@ func (r *Result) Secret(name string) *corev1.Secret {
 	return nil
 }
 
-// Data returns a copy of the keys that consumers read, or nil where Secret does.
+// Data returns a copy of the keys that consumers read, or nil where Secret does. A CA's are for a
+// signer, and include its private key. Verifiers, such as a webhook's caBundle, need only the ca.crt
+// of [BundleName].
 func (r *Result) Data(name string) Material {
 	rec := r.record(name)
 	if rec == nil {

@@ -110,3 +110,33 @@ func Example_hosted() {
 	// delete vpn-shoot-client
 	// delete vpn-tlsauth
 }
+
+// A hosted control plane, and a rotation of all its CAs and its service-account key.
+func ExampleCAs() {
+	ctx := context.Background()
+	manager, err := secretsmanager.New(secretsmanager.NewMemoryStore())
+	if err != nil {
+		log.Fatal(err)
+	}
+	specs, err := controlplane.Specs(controlplane.Config{Endpoint: "api.example.com", Namespace: "demo", Tunnel: controlplane.ReversedVPN})
+	if err != nil {
+		log.Fatal(err)
+	}
+	if _, err := manager.Generate(ctx, specs...); err != nil {
+		log.Fatal(err)
+	}
+	rotation := secretsmanager.Rotation{ID: "spring", Names: append(controlplane.CAs(specs), controlplane.ServiceAccountKey)}
+	for _, rotation.To = range []secretsmanager.Phase{secretsmanager.PhaseTrust, secretsmanager.PhaseSwitch, secretsmanager.PhaseDone} {
+		result, err := manager.Rotate(ctx, rotation, specs...)
+		if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Println(rotation.To, controlplane.RolloutOf(result).Restart) // wait for these before the next phase
+	}
+	fmt.Println(rotation.Names)
+	// Output:
+	// trust [etcd kube-apiserver kube-controller-manager kube-scheduler kubelet vpn-seed vpn-shoot]
+	// switch [etcd kube-apiserver kube-controller-manager kube-scheduler kubelet vpn-seed vpn-shoot]
+	// done [etcd kube-apiserver kube-controller-manager kube-scheduler kubelet vpn-seed vpn-shoot]
+	// [ca front-proxy-ca etcd-ca ca-vpn service-account-key]
+}

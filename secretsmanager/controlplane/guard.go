@@ -16,6 +16,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/planekeys/planekeys/internal/text"
 	"github.com/planekeys/planekeys/secretsmanager"
 )
 
@@ -79,7 +80,8 @@ func guard(dir string, stored map[string]*corev1.Secret) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		if len(bytes.TrimSpace(data)) > 0 && (root == nil || !bytes.Equal(data, root.Data[f.key]) && !secretsmanager.Held(root, data)) {
+		// A file that was cut short holds nothing that the store lacks.
+		if len(bytes.TrimSpace(data)) > 0 && (root == nil || !bytes.HasPrefix(root.Data[f.key], data) && !secretsmanager.Held(root, data)) {
 			return nil, &UnknownRootError{Name: f.secret, Path: path}
 		}
 	}
@@ -88,6 +90,9 @@ func guard(dir string, stored map[string]*corev1.Secret) ([]byte, error) {
 
 func advanceVersions(path string, stored map[string]*corev1.Secret) ([]byte, error) {
 	data, err := readIfExists(path)
+	if err == nil {
+		data, err = text.Decode(data)
+	}
 	if err != nil {
 		return nil, err
 	}

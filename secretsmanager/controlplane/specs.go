@@ -59,6 +59,19 @@ func ObsoleteRoots(specs []secretsmanager.Spec) []string {
 	return slices.DeleteFunc([]string{VPNCA, KonnectivityCA, MetricsServerCA}, func(root string) bool { return among(specs, root) })
 }
 
+// CAs returns the names of the CAs among the specs, for the Names of a [secretsmanager.Rotation].
+// Which ones a control plane has depends on its identities, tunnel and further CAs.
+func CAs(specs []secretsmanager.Spec) []string {
+	var names []string
+	for _, spec := range specs {
+		switch spec.(type) {
+		case secretsmanager.CASpec, *secretsmanager.CASpec:
+			names = append(names, spec.SecretName())
+		}
+	}
+	return names
+}
+
 func among(specs []secretsmanager.Spec, name string) bool {
 	return slices.ContainsFunc(specs, func(spec secretsmanager.Spec) bool { return spec != nil && spec.SecretName() == name })
 }

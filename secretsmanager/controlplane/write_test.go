@@ -64,9 +64,12 @@ func TestWriteKubeadmHeals(t *testing.T) {
 	want := filesIn(t, dir)
 	require.NoError(t, os.Remove(filepath.Join(dir, "pki/ca.key")))
 	require.NoError(t, os.Truncate(filepath.Join(dir, "pki/sa.pub"), 0))
+	for _, path := range []string{"pki/ca-signer.crt", "pki/front-proxy-ca.key", "ssh/id"} {
+		require.NoError(t, os.Truncate(filepath.Join(dir, path), want[path].info.Size()/2))
+	}
 	require.NoError(t, os.Chmod(filepath.Join(dir, "pki/sa.key"), 0o644))
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "admin.conf"), []byte("junk"), 0o600))
-	for _, path := range []string{"pki/ca.crt", "pki/etcd/ca.key", "encryption-config.yaml", "ssh/authorized_keys"} {
+	for _, path := range []string{"pki/ca.crt", "pki/etcd/ca.key", "encryption-config.yaml", "ssh/authorized_keys", versionsPath} {
 		saved := "\ufeff" + strings.ReplaceAll(want[path].data, "\n", "\r\n")
 		require.NoError(t, os.WriteFile(filepath.Join(dir, path), []byte(saved), 0o600))
 	}
@@ -90,7 +93,7 @@ func TestWriteKubeadmNeverOverwritesAnUnknownRoot(t *testing.T) {
 		"pki/etcd/ca.crt": "etcd-ca", "pki/etcd/ca.key": "etcd-ca", "pki/sa.key": "service-account-key", "pki/sa.pub": "service-account-key",
 		"encryption-config.yaml": "encryption-key", "ssh/id": "ssh-keypair", "ssh/id.pub": "ssh-keypair", "ssh/authorized_keys": "ssh-keypair",
 	} {
-		for _, content := range []string{other[path].data, own[path].data + other[path].data, "unreadable"} {
+		for _, content := range []string{other[path].data, own[path].data + other[path].data, other[path].data[:len(other[path].data)-10], "unreadable"} {
 			require.NoError(t, os.WriteFile(filepath.Join(dir, path), []byte(content), 0o600))
 			before := filesIn(t, dir)
 			for _, err := range []error{controlplane.WriteKubeadm(dir, cp.Result), controlplane.CheckKubeadm(t.Context(), dir, cp.Store)} {
