@@ -2,21 +2,16 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 
-	"github.com/planekeys/planekeys/kubeconfig"
-	"github.com/planekeys/planekeys/pki"
 	"github.com/planekeys/planekeys/secretsmanager"
 	"github.com/planekeys/planekeys/secretsmanager/controlplane"
 )
 
-func readAdoptions(o options) ([]secretsmanager.Adoption, error) {
+func readAdoptions(o options, config controlplane.Config) ([]secretsmanager.Adoption, error) {
 	if o.adopt == "" {
 		return nil, nil
 	}
@@ -28,7 +23,10 @@ func readAdoptions(o options) ([]secretsmanager.Adoption, error) {
 		}
 		encryption = controlplane.Encrypted(file)
 	}
-	adoptions, err := controlplane.FromKubeadm(o.config, os.DirFS(o.adopt), encryption)
+	if _, err := os.Stat(filepath.Join(o.adopt, "pki/ca.crt")); err != nil {
+		return nil, fmt.Errorf("-adopt takes the directory above pki, such as /etc/kubernetes: %w", err)
+	}
+	adoptions, err := controlplane.FromKubeadm(config, os.DirFS(o.adopt), encryption)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", o.adopt, err)
 	}
@@ -63,61 +61,4 @@ func showAdopted(plan, adopted *secretsmanager.Plan) {
 			plan.Steps[i].Action, plan.Steps[i].Reason, plan.Steps[i].Detail = a.Action, a.Reason, a.Detail
 		}
 	}
-}
-
-// names is what an adopted cluster goes by, and no flag can say. It is kept for later runs, or
-// their certificates would lack these names. In your own program, they are part of the Config.
-type names struct {
-	NodeName         string
-	Hosts, EtcdHosts []string
-}
-
-func namesFile(o options) string { return filepath.Join(o.dir, "adopted.json") }
-
-func readNames(o options) (n names, err error) {
-	data, err := os.ReadFile(namesFile(o))
-	switch {
-	case err == nil:
-		if err := json.Unmarshal(data, &n); err != nil {
-			return n, fmt.Errorf("%s: %w", namesFile(o), err)
-		}
-	case !errors.Is(err, fs.ErrNotExist):
-		return n, err
-	case o.adopt != "":
-		_, n.Hosts = namesIn(filepath.Join(o.adopt, "pki/apiserver.crt"))
-		n.NodeName, n.EtcdHosts = namesIn(filepath.Join(o.adopt, "pki/etcd/server.crt")) // kubeadm names it after the node
-		_, peers := namesIn(filepath.Join(o.adopt, "pki/etcd/peer.crt"))
-		n.EtcdHosts = append(n.EtcdHosts, peers...)
-		conf, _ := os.ReadFile(filepath.Join(o.adopt, "kubelet.conf"))
-		if info, err := kubeconfig.Inspect(conf); err == nil && strings.HasPrefix(info.User.Name, "system:node:") {
-			n.NodeName = strings.TrimPrefix(info.User.Name, "system:node:")
-		}
-	}
-	return n, nil
-}
-
-// namesIn finds nothing in a certificate that is missing or damaged, which nobody can rely on.
-func namesIn(path string) (commonName string, hosts []string) {
-	data, _ := os.ReadFile(path)
-	certs, err := pki.ParseCertificates(data)
-	if err != nil {
-		return "", nil
-	}
-	hosts = certs[0].DNSNames
-	for _, ip := range certs[0].IPAddresses {
-		hosts = append(hosts, ip.String())
-	}
-	return certs[0].Subject.CommonName, hosts
-}
-
-// saveNames writes the file once.
-func saveNames(o options, n names) error {
-	if _, err := os.Stat(namesFile(o)); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	data, err := json.MarshalIndent(n, "", "  ")
-	if err := errors.Join(err, os.MkdirAll(o.dir, 0o700)); err != nil {
-		return err
-	}
-	return os.WriteFile(namesFile(o), data, 0o600)
 }

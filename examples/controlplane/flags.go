@@ -5,16 +5,20 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"path/filepath"
 	"strings"
 
-	"github.com/planekeys/planekeys/pki"
 	"github.com/planekeys/planekeys/secretsmanager"
-	"github.com/planekeys/planekeys/secretsmanager/controlplane"
 )
 
+const defaultEndpoint = "127.0.0.1:6443"
+
 type options struct {
-	dir      string
-	config   controlplane.Config
+	given map[string]bool // by flag name
+
+	dir, endpoint, key string
+	serviceCIDRs       []string
+
 	plan     bool
 	rotation secretsmanager.Rotation // has no Names unless one is asked for
 
@@ -22,14 +26,17 @@ type options struct {
 	unencrypted             bool
 }
 
+func (o options) kubernetesDir() string { return filepath.Join(o.dir, "kubernetes") }
+func (o options) settingsFile() string  { return filepath.Join(o.dir, "settings.json") }
+
 func parseFlags(args []string, usage io.Writer) (options, error) {
-	var o options
+	o := options{given: map[string]bool{}}
 	flags := flag.NewFlagSet("controlplane", flag.ContinueOnError)
 	flags.SetOutput(usage)
 	flags.StringVar(&o.dir, "dir", "out", "keep the store in `DIR`/state, and write DIR/kubernetes")
-	flags.StringVar(&o.config.Endpoint, "endpoint", "127.0.0.1:6443", "the API server's `address`; with no port it means 443")
-	flags.Func("service-cidr", "the service `ranges`, comma-separated (default 10.96.0.0/12)", appendTo(&o.config.ServiceCIDRs))
-	key := flags.String("key", "", "the `algorithm` of new keys: ecdsa-p256, ecdsa-p384, ed25519, rsa-2048, rsa-3072 or rsa-4096")
+	flags.StringVar(&o.endpoint, "endpoint", defaultEndpoint, "the API server's `address`; with no port it means 443")
+	flags.Func("service-cidr", "the service `ranges`, comma-separated (default 10.96.0.0/12)", appendTo(&o.serviceCIDRs))
+	flags.StringVar(&o.key, "key", "", "the `algorithm` of new keys: ecdsa-p256, ecdsa-p384, ed25519, rsa-2048, rsa-3072 or rsa-4096")
 	flags.BoolVar(&o.plan, "plan", false, "show what would be done, and write nothing")
 	flags.Func("rotate", "rotate these `names`, comma-separated; needs -id, and -to or -immediate", appendTo(&o.rotation.Names))
 	flags.StringVar(&o.rotation.ID, "id", "", "the rotation's `name`, the same for all its phases")
@@ -42,7 +49,7 @@ func parseFlags(args []string, usage io.Writer) (options, error) {
 	if err := flags.Parse(args); err != nil {
 		return o, err
 	}
-	o.config.Key = pki.KeyAlgorithm(*key)
+	flags.Visit(func(f *flag.Flag) { o.given[f.Name] = true })
 	o.rotation.To = secretsmanager.Phase(strings.ToLower(strings.TrimSpace(*to)))
 	return o, o.check(flags)
 }
@@ -60,9 +67,7 @@ func appendTo(list *[]string) func(string) error {
 
 // check refuses whatever would otherwise be ignored.
 func (o options) check(flags *flag.FlagSet) error {
-	given := map[string]bool{}
-	flags.Visit(func(f *flag.Flag) { given[f.Name] = true })
-	r := o.rotation
+	given, r := o.given, o.rotation
 	switch {
 	case flags.NArg() > 0:
 		return fmt.Errorf("unexpected argument %q", flags.Arg(0))

@@ -2,9 +2,9 @@
 // its store in DIR/state, and writes DIR/kubernetes in kubeadm's layout.
 //
 //	go run ./examples/controlplane -endpoint api.example.com:6443
-//	go run ./examples/controlplane -endpoint api.example.com:6443 -rotate ca -id spring -to trust
+//	go run ./examples/controlplane -rotate ca -id spring -to trust
 //
-// Flags are not remembered, so give the same -endpoint and -service-cidr on every run.
+// -endpoint, -service-cidr and -key hold for later runs too: they are kept in DIR/settings.json.
 package main
 
 import (
@@ -15,6 +15,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/planekeys/planekeys/secretsmanager"
@@ -35,12 +36,11 @@ func run(ctx context.Context, args []string, out, usage io.Writer) error {
 	if err != nil {
 		return err
 	}
-	inherited, err := readNames(o)
+	current, err := loadSettings(o)
 	if err != nil {
 		return err
 	}
-	o.config.NodeName, o.config.Hosts, o.config.EtcdHosts = inherited.NodeName, inherited.Hosts, inherited.EtcdHosts
-	specs, err := controlplane.Specs(o.config)
+	specs, err := controlplane.Specs(current.config())
 	if err != nil {
 		return err
 	}
@@ -50,7 +50,7 @@ func run(ctx context.Context, args []string, out, usage io.Writer) error {
 	}
 
 	// An adoption is tried on a copy first, so that one that cannot end well leaves nothing behind.
-	adoptions, err := readAdoptions(o)
+	adoptions, err := readAdoptions(o, current.config())
 	if err != nil {
 		return err
 	}
@@ -70,8 +70,8 @@ func run(ctx context.Context, args []string, out, usage io.Writer) error {
 		return err
 	}
 
-	if o.adopt != "" {
-		if err := saveNames(o, inherited); err != nil {
+	if slices.ContainsFunc(plan.Steps, func(step secretsmanager.Step) bool { return step.Action != secretsmanager.ActionKeep }) {
+		if err := current.save(o.settingsFile()); err != nil {
 			return err
 		}
 	}
@@ -100,7 +100,17 @@ func preview(ctx context.Context, o options, store secretsmanager.Store, specs [
 		return nil, err
 	}
 	// A lost store looks like a first run. Only the files can tell the two apart.
-	return plan, controlplane.CheckKubeadm(ctx, filepath.Join(o.dir, "kubernetes"), store)
+	if err := controlplane.CheckKubeadm(ctx, o.kubernetesDir(), store); err != nil {
+		return nil, err
+	}
+	if len(o.rotation.Names) > 0 && isFirst(plan) {
+		return nil, fmt.Errorf("%s has no control plane to rotate: check -dir", o.dir)
+	}
+	return plan, nil
+}
+
+func isFirst(plan *secretsmanager.Plan) bool {
+	return plan.Step(controlplane.CA).Reason == secretsmanager.ReasonMissing
 }
 
 func apply(ctx context.Context, o options, store secretsmanager.Store, adoptions []secretsmanager.Adoption, specs []secretsmanager.Spec) (*secretsmanager.Result, error) {
@@ -122,12 +132,12 @@ func apply(ctx context.Context, o options, store secretsmanager.Store, adoptions
 	if err != nil {
 		return nil, err
 	}
-	return result, controlplane.WriteKubeadm(filepath.Join(o.dir, "kubernetes"), result)
+	return result, controlplane.WriteKubeadm(o.kubernetesDir(), result)
 }
 
 func report(result *secretsmanager.Result) string {
 	text := result.String()
-	if result.Step(controlplane.CA).Reason == secretsmanager.ReasonMissing {
+	if isFirst(&result.Plan) {
 		return text // nothing runs yet
 	}
 	rollout := controlplane.RolloutOf(result)

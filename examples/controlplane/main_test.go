@@ -120,6 +120,26 @@ func TestCreateRepeatAndMove(t *testing.T) {
 	assert.Contains(t, output, "Restart: kube-controller-manager, kube-scheduler, kubelet\n")
 }
 
+func TestALaterRunKeepsTheNames(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.run("-endpoint", "api.example.com:8443", "-service-cidr", "10.0.0.0/16")
+	s.writesNothing()
+
+	saved, err := os.ReadFile(s.path("settings.json"))
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(s.path("settings.json"), []byte("\ufeff"+strings.ReplaceAll(string(saved), "\n", "\r\n")), 0o600))
+	s.writesNothing()
+	require.NoError(t, os.WriteFile(s.path("settings.json"), saved[:len(saved)/2], 0o600))
+	s.refuses("settings.json is unreadable")
+
+	require.NoError(t, os.Remove(s.path("settings.json")))
+	s.run("-rotate", "ca", "-id", "leak", "-immediate")
+	_, hosts := namesIn(s.path("kubernetes/pki/apiserver.crt"))
+	assert.Subset(t, hosts, []string{"api.example.com", "10.0.0.1"})
+	assert.Contains(t, s.read("admin.conf"), "server: https://api.example.com:8443\n")
+}
+
 func TestBadInput(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
@@ -139,11 +159,12 @@ func TestBadInput(t *testing.T) {
 		"-rotate ca -id a -to trust -rewritten": "-to done",
 		"-rotate ca -id a -to later":            "later",
 		"-rotate cb -id a -to trust":            "cb",
+		"-rotate ca -id a -immediate":           "no control plane to rotate",
 		"-unencrypted":                          "need -adopt",
 		"-adopt x":                              "-unencrypted",
 		"-adopt= -unencrypted":                  "empty",
 		"-adopt x -unencrypted -encryption-config y": "either",
-		"-adopt absent -unencrypted":                 "pki/ca.crt",
+		"-adopt absent -unencrypted":                 "above pki, such as /etc/kubernetes: stat absent/pki/ca.crt",
 		"-adopt x -encryption-config absent.yaml":    "absent.yaml",
 
 		"-adopt x -unencrypted -rotate ca -id a -to trust": "adopt first",
@@ -229,7 +250,9 @@ func TestALostLeafHeals(t *testing.T) {
 func TestAdoptionKeepsTheClustersNames(t *testing.T) {
 	t.Parallel()
 	source := newSite(t)
-	cp := controlplanetest.New(t, controlplane.Config{NodeName: "node-1", Hosts: []string{"lb.example.com"}, EtcdHosts: []string{"192.0.2.7"}})
+	cp := controlplanetest.New(t, controlplane.Config{
+		Endpoint: "api.example.com:8443", NodeName: "node-1", Hosts: []string{"lb.example.com"}, EtcdHosts: []string{"192.0.2.7"},
+	})
 	require.NoError(t, controlplane.WriteKubeadm(source.path("kubernetes"), cp.Result))
 	untouched := source.snapshot()
 
@@ -238,6 +261,7 @@ func TestAdoptionKeepsTheClustersNames(t *testing.T) {
 	s.writesNothing()
 	assert.Equal(t, untouched, source.snapshot())
 	assert.True(t, slices.Equal(source.roots(), s.roots()))
+	assert.Contains(t, s.read("admin.conf"), "server: https://api.example.com:8443\n")
 	info, err := kubeconfig.Inspect([]byte(s.read("kubelet.conf")))
 	require.NoError(t, err)
 	assert.Equal(t, "system:node:node-1", info.Certificate.X509().Subject.CommonName)
