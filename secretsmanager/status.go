@@ -74,7 +74,9 @@ func (m *Manager) Status(ctx context.Context) (Inventory, error) {
 		case s.damaged != nil:
 			status.Err = s.damaged
 		case s.rec != nil:
-			status = s.rec.status(now)
+			if status = s.rec.status(now); status.Err == nil {
+				status.Subject, status.Issuer, status.Key = s.rec.certificate()
+			}
 		case status.Root:
 			status.Err = lostRoot(s.name, v.ledger.name)
 		default:
@@ -85,7 +87,8 @@ func (m *Manager) Status(ctx context.Context) (Inventory, error) {
 	return inventory, nil
 }
 
-// Inspect is [Manager.Status] for one Secret that a manager or [Apply] wrote.
+// Inspect is [Manager.Status] for one Secret that a manager or [Apply] wrote. It parses no
+// certificate, so it is cheap, and Subject, Issuer and Key stay empty.
 func Inspect(secret *corev1.Secret, now time.Time) Status { return readRecord(secret).status(now) }
 
 func (r *record) status(now time.Time) Status {
@@ -100,16 +103,20 @@ func (r *record) status(now time.Time) Status {
 		return s // the dates may be those of other bytes
 	}
 	s.NotAfter, s.RenewAt, s.Due = timeOf(r.NotAfter), timeOf(r.RenewAt), r.RenewAt != 0 && now.Unix() >= r.RenewAt
+	return s
+}
+
+// certificate describes the record's own certificate, if it has one.
+func (r *record) certificate() (subject, issuer string, key pki.KeyAlgorithm) {
 	pem := r.get(corev1.TLSCertKey)
 	if r.Kind == KindCA {
 		pem = r.get(DataCACert)
 	}
-	if len(pem) > 0 {
-		if certs, err := pki.ParseCertificates(pem); err == nil {
-			s.Subject, s.Issuer, s.Key = certs[0].Subject.String(), certs[0].Issuer.String(), pki.AlgorithmOf(certs[0].PublicKey)
-		}
+	certs, err := pki.ParseCertificates(pem)
+	if err != nil {
+		return "", "", ""
 	}
-	return s
+	return certs[0].Subject.String(), certs[0].Issuer.String(), pki.AlgorithmOf(certs[0].PublicKey)
 }
 
 // String returns a table.
