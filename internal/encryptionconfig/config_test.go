@@ -100,3 +100,12 @@ func FuzzParse(f *testing.F) {
 		require.Equal(t, config.KeyIDs(), again.KeyIDs())
 	})
 }
+
+// The API server refuses a file that names a KMS twice.
+func TestMergeNamesAKMSOnceWhenResourcesAreAdded(t *testing.T) {
+	old := ec.New(ec.Entry{Resources: []string{"configmaps", "secrets"}, Providers: []ec.Provider{{KMS: []byte(`{"name":"vault"}`)}}})
+	next := ec.New(ec.Entry{Resources: []string{"configmaps", "events", "secrets"}, Providers: []ec.Provider{ec.NewProvider("secretbox", ec.Key{Name: "new", Secret: secret})}})
+	merged, err := ec.Merge(old, next).YAML()
+	require.NoError(t, err)
+	assert.Equal(t, 1, strings.Count(string(merged), "vault"))
+}

@@ -6,15 +6,20 @@ import (
 	"strings"
 )
 
-// ProvidersFor returns the providers that apply to a selector: those of the first entry that covers
-// it, or identity if there is none.
-func (c Config) ProvidersFor(selector string) []Provider {
+// ProvidersFor returns the providers that apply to a selector: those of the first rule that covers
+// it, or identity if there is none. The API server joins all entries that spell that rule.
+func (c Config) ProvidersFor(selector string) (providers []Provider) {
+	rule := ""
 	for _, entry := range c.Entries {
-		if slices.ContainsFunc(entry.Resources, func(s string) bool { return Covers(s, selector) }) {
-			return entry.Providers
+		applies := func(s string) bool { return s == rule || rule == "" && Covers(s, selector) }
+		if i := slices.IndexFunc(entry.Resources, applies); i >= 0 {
+			rule, providers = entry.Resources[i], append(providers, entry.Providers...)
 		}
 	}
-	return []Provider{NewProvider("identity")}
+	if providers == nil {
+		return []Provider{NewProvider("identity")}
+	}
+	return providers
 }
 
 // Merge returns a configuration that writes as the first does, and reads whatever any of them wrote.
@@ -34,18 +39,16 @@ func Merge(configs ...Config) Config {
 	})
 
 	merged := New()
-	var lastIDs []string
+	entryOf := map[string]int{}
 	for _, selector := range slices.Compact(selectors) {
 		providers, ids := union(configs, selector)
-		if !slices.Equal(ids, lastIDs) {
-			merged.Entries = append(merged.Entries, Entry{Providers: providers})
-		}
 		// Selectors share an entry where they can, since a KMS may be named only once in the file.
-		last := &merged.Entries[len(merged.Entries)-1]
-		if strings.HasPrefix(selector, "*") {
-			last.Resources = slices.DeleteFunc(last.Resources, func(s string) bool { return Covers(selector, s) })
+		id, wildcard := strings.Join(ids, "\x00"), strings.HasPrefix(selector, "*")
+		if i, found := entryOf[id]; !found || wildcard && i < len(merged.Entries)-1 {
+			entryOf[id], merged.Entries = len(merged.Entries), append(merged.Entries, Entry{Providers: providers})
 		}
-		last.Resources, lastIDs = append(last.Resources, selector), ids
+		entry := &merged.Entries[entryOf[id]]
+		entry.Resources = append(slices.DeleteFunc(entry.Resources, func(s string) bool { return Covers(selector, s) }), selector)
 	}
 	return merged
 }
