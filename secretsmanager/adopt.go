@@ -2,6 +2,7 @@ package secretsmanager
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/planekeys/planekeys/internal/hostname"
 	"github.com/planekeys/planekeys/pki"
 )
 
@@ -43,8 +45,9 @@ type Adoption struct {
 //
 // It never displaces a sound root: one with other keys is refused ([ErrRefused]), and moving to them
 // is a [Rotation] with a successor. It does restore a root that is lost or damaged, and keeps what
-// was there as [Retired]. A Secret that has the spec's name and belongs to no set is taken over in
-// place, provided that it is mutable and holds the very material that is adopted.
+// was there as [Retired]. A stored CA takes in its renewed certificate, and its key if it had
+// none. A Secret that has the spec's name and belongs to no set is taken over in place, provided that
+// it is mutable and holds the very material that is adopted.
 //
 // A leaf takes the place of a stored one only if it was issued later. If its CA cannot sign, it is
 // kept until it is due even though it is off its spec, and the difference is pending.
@@ -55,7 +58,7 @@ func (m *Manager) Adopt(ctx context.Context, adoptions ...Adoption) (*Plan, erro
 	nodes := make([]*node, len(adoptions))
 	read := make(map[string]*adoption, len(adoptions))
 	for i, a := range adoptions {
-		if a.Spec == nil {
+		if isNil(a.Spec) {
 			return nil, &SpecError{Err: fmt.Errorf("adoption %d has no spec", i)}
 		}
 		n, err := a.Spec.compile()
@@ -157,10 +160,28 @@ func (r *ring) admit(j ringJudge, in *situation, data Material, as role) error {
 	}
 	if as == previous && g.ca != nil && in.now.Unix() >= g.expiry() {
 		r.history.hold(g.marks)
-	} else if !slices.ContainsFunc(r.generations, g.sameKey) {
+	} else if !slices.ContainsFunc(r.generations, g.within) {
 		r.add(g, as)
 	}
 	return nil
+}
+
+// ownMarks leaves out the keys of a CA's ancestors.
+func (g *generation) ownMarks() []string {
+	if g.ca != nil {
+		return g.marks[:1]
+	}
+	return g.marks
+}
+
+// within reports whether g has no key beyond those of other. An encryption configuration can have many.
+func (g *generation) within(other *generation) bool {
+	return g.sameKey(other) && history{Keys: other.marks}.holds(g.ownMarks())
+}
+
+// asTyped undoes what an editor adds to a text.
+func asTyped(text []byte) []byte {
+	return bytes.ReplaceAll(bytes.TrimPrefix(text, []byte("\ufeff")), []byte("\r\n"), []byte("\n"))
 }
 
 // adoptable checks the material of a kind that has one generation, and picks what we keep of it.
@@ -176,10 +197,14 @@ func adoptable(n *node, data Material) (Material, error) {
 	case n.kind == KindCustom:
 		return pick(checkMaterial(data), data.keys()...)
 	case n.kind == KindBasicAuth:
-		password := bytes.TrimRight(data[corev1.BasicAuthPasswordKey], "\r\n")
+		if user := hostname.Trim(string(data[corev1.BasicAuthUsernameKey])); user != "" && user != n.judge.(basicAuth).user.Name {
+			return nil, errors.New("its username is not the spec's; set Username to it")
+		}
+		password := bytes.TrimRight(asTyped(data[corev1.BasicAuthPasswordKey]), "\r\n")
 		return Material{corev1.BasicAuthPasswordKey: password}, checkPassword(password)
 	case n.kind == KindTLSAuth:
-		return pick(pki.CheckTLSAuthKey(data[DataTLSAuth]), DataTLSAuth)
+		key := asTyped(data[DataTLSAuth])
+		return Material{DataTLSAuth: key}, pki.CheckTLSAuthKey(key)
 	case n.key != "":
 		_, err := pki.LoadCertificate(data[corev1.TLSCertKey], data[corev1.TLSPrivateKeyKey])
 		return pick(err, corev1.TLSCertKey, corev1.TLSPrivateKeyKey)
@@ -262,26 +287,36 @@ func (p *pass) judgeReadoption(s *slot) (v verdict, done bool) {
 	stored.remember()
 	signer, offered := stored.first(current), a.ring.first(current)
 	switch {
-	case !stored.history.holds(offered.marks[:1]) || s.node.kind == KindEncryptionKey && !stored.history.holds(offered.marks):
+	case slices.ContainsFunc(a.ring.generations, func(g *generation) bool { return !stored.history.holds(g.ownMarks()) }):
 		return other, true
-	case signer.ca == nil || !signer.sameKey(offered) || signer.Parent != "" || offered.expiry() <= signer.expiry() ||
-		!bytes.Equal(signer.ca.X509().RawSubject, offered.ca.X509().RawSubject) || signer.holdsKey() && !offered.holdsKey():
+	case signer.ca == nil || !signer.sameKey(offered) || !bytes.Equal(signer.ca.X509().RawSubject, offered.ca.X509().RawSubject):
 		return keep(), true
 	}
-	// Its issuer has renewed the CA's certificate.
-	signer.data, signer.marks, signer.ca = offered.data, offered.marks, offered.ca
-	v = decision(ActionUpdate, ReasonRequested, "gets the renewed certificate")
-	if v.content, err = j.pack(stored, in); err != nil {
+	switch key, hadKey := signer.data[DataCAKey]; {
+	case offered.expiry() > signer.expiry() && (signer.Parent == "" || issuedLater(offered.data[DataCACert], signer.data[DataCACert])):
+		v, signer.data = decision(ActionUpdate, ReasonRequested, "gets the renewed certificate"), maps.Clone(offered.data)
+		if hadKey {
+			signer.data[DataCAKey] = key
+		}
+	case offered.holdsKey() && !hadKey:
+		v, signer.data[DataCAKey] = decision(ActionUpdate, ReasonRequested, "gets its key"), offered.data[DataCAKey]
+	default:
+		return keep(), true
+	}
+	if err = j.open(signer, in); err == nil {
+		v.content, err = j.pack(stored, in)
+	}
+	if err != nil {
 		return fail(err), true
 	}
 	return p.m.conclude(v, in, r), true
 }
 
-// issuedLater reports whether an offered leaf is a renewal of the stored one.
+// issuedLater reports whether an offered certificate is a renewal of the stored one.
 func issuedLater(offered, stored []byte) bool {
 	a, errA := pki.ParseCertificates(offered)
 	b, errB := pki.ParseCertificates(stored)
-	return errA == nil && errB == nil && a[0].NotBefore.After(b[0].NotBefore)
+	return errA == nil && errB == nil && cmp.Or(a[0].NotBefore.Compare(b[0].NotBefore), a[0].NotAfter.Compare(b[0].NotAfter)) > 0
 }
 
 // inherit keeps all that a damaged record holds, as a retired generation.

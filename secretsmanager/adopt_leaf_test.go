@@ -54,3 +54,18 @@ func TestLeafThatOnlySomeoneElseCanIssue(t *testing.T) {
 	_, err = m.Generate(t.Context(), specs[0], sm.CertificateSpec{Name: "client", CA: "ca", CommonName: "changed"})
 	require.ErrorContains(t, err, "cannot sign", "a leaf that once met its spec is held to it")
 }
+
+// Some tools start every leaf when its CA starts.
+func TestRenewedLeafWithTheSameStart(t *testing.T) {
+	ca, err := pki.NewCA(pki.CARequest{CommonName: "theirs", Now: epoch()})
+	require.NoError(t, err)
+	r := newRig(t)
+	for _, validity := range []time.Duration{year, 2 * year} {
+		cert, err := ca.Issue(pki.Request{CommonName: "client", Now: epoch(), Validity: validity})
+		require.NoError(t, err)
+		key, err := cert.KeyPEM()
+		require.NoError(t, err)
+		r.adopt(sm.Adoption{Spec: sm.CertificateSpec{Name: "client", CA: "ca", CommonName: "client"}, Data: sm.Material{"tls.crt": cert.CertPEM(), "tls.key": key}})
+		assert.Equal(t, string(cert.CertPEM()), string(r.raw("client").Data["tls.crt"]))
+	}
+}

@@ -4,12 +4,16 @@ import (
 	"bytes"
 	"crypto/rsa"
 	"crypto/x509"
+	"encoding/base64"
 	"encoding/pem"
+	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/crypto/ssh"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -236,4 +240,97 @@ func TestCAWithoutItsKey(t *testing.T) {
 	requireStep(t, r.generate(), "server", sm.ActionRenew, sm.ReasonDue)
 	r.advance(8 * year)
 	assert.Equal(t, []string{"server"}, r.generate().Changed(), "an external key is not ours to replace")
+}
+
+func TestAdoptionCompletesAStoredCA(t *testing.T) {
+	root, err := pki.NewCA(pki.CARequest{CommonName: "corporate", Now: epoch()})
+	require.NoError(t, err)
+	issued, err := root.NewIntermediate(pki.CARequest{CommonName: "issued", Now: epoch(), Validity: day})
+	require.NoError(t, err)
+	renewed, err := root.Resign(issued, year, epoch())
+	require.NoError(t, err)
+	key, err := issued.KeyPEM()
+	require.NoError(t, err)
+	withKey, alone := sm.Material{"ca.crt": issued.ChainPEM(), "ca.key": key}, sm.Material{"ca.crt": renewed.ChainPEM()}
+	for _, order := range [][]sm.Material{{withKey, alone}, {alone, withKey}} {
+		r := newRig(t, sm.CASpec{Name: "ca"})
+		for _, data := range order {
+			r.adopt(sm.Adoption{Spec: r.specs[0], Data: data})
+		}
+		data := r.generate().Data("ca")
+		assert.Equal(t, string(renewed.CertPEM()), string(data["ca.crt"]))
+		assert.Equal(t, key, data["ca.key"])
+	}
+}
+
+func TestAdoptionDoesNotPassOverAFurtherKey(t *testing.T) {
+	_, other := generated(t, everyKind()...)
+	r, first := generated(t, everyKind()...)
+	for name := range rootKeys() {
+		adoption := adoptionsOf(first, name)[0]
+		adoption.Previous = []sm.Material{other.Data(name)}
+		assert.ErrorIs(t, r.tryAdopt(adoption), sm.ErrRefused, name)
+	}
+}
+
+func encryptionFile(entries ...string) sm.Material {
+	file := "apiVersion: apiserver.config.k8s.io/v1\nkind: EncryptionConfiguration\nresources:\n- " + strings.Join(entries, "\n- ")
+	return sm.Material{"encryption-config.yaml": []byte(file)}
+}
+
+func encryptionEntry(resources string, names ...string) string {
+	var keys []string
+	for _, name := range names {
+		keys = append(keys, fmt.Sprintf("{name: %s, secret: %sA=}", name, strings.Repeat("B", 42)))
+	}
+	return fmt.Sprintf("{resources: [%s], providers: [{aescbc: {keys: [%s]}}]}", resources, strings.Join(keys, ", "))
+}
+
+func TestAdoptedEncryptionKeysAllStayReadable(t *testing.T) {
+	spec, one := sm.EncryptionKeySpec{Name: "encryption"}, encryptionEntry("secrets", "one")
+	for name, adoption := range map[string]sm.Adoption{
+		// The API server joins the providers of all entries that name a resource.
+		"in a second entry": {Data: encryptionFile(one, encryptionEntry("secrets", "two"))},
+		"behind the first":  {Data: encryptionFile(one), Previous: []sm.Material{encryptionFile(encryptionEntry("secrets", "one", "two"))}},
+	} {
+		r := newRig(t, spec)
+		adoption.Spec = spec
+		r.adopt(adoption)
+		res := r.rotate(sm.Rotation{ID: "leak", Names: []string{"encryption"}, Immediate: true})
+		assert.Contains(t, string(res.Data("encryption")["encryption-config.yaml"]), "name: two", name)
+	}
+}
+
+func TestAdoptedTextAsSaved(t *testing.T) {
+	_, source := generated(t, everyKind()...)
+	for name, key := range map[string]string{"password": "password", "tlsauth": "vpn.tlsauth"} {
+		adoption := adoptionsOf(source, name)[0]
+		saved := "\ufeff" + strings.ReplaceAll(strings.TrimSpace(string(adoption.Data[key]))+"\n", "\n", "\r\n")
+		adoption.Data[key] = []byte(saved)
+		r := newRig(t, adoption.Spec)
+		if assert.NoError(t, r.tryAdopt(adoption)) {
+			assert.Equal(t, string(source.Data(name)[key]), string(r.generate().Data(name)[key]))
+		}
+	}
+}
+
+func TestAdoptionRefusesWhatItWouldAlterOrCannotHold(t *testing.T) {
+	_, source := generated(t, everyKind()...)
+	fido := ssh.Marshal(struct{ Type, Key, Application string }{ssh.KeyAlgoSKED25519, strings.Repeat("k", 32), "ssh:"})
+	withFIDO := source.Data("ssh")
+	withFIDO["authorized_keys"] = fmt.Appendf(withFIDO["authorized_keys"], "%s %s\n", ssh.KeyAlgoSKED25519, base64.StdEncoding.EncodeToString(fido))
+	var many []string
+	for i := range 3000 {
+		many = append(many, fmt.Sprint("n", i))
+	}
+	tokens := sm.StaticTokensSpec{Name: "bad", Users: []sm.TokenUser{{Name: "user"}}}
+	for text, bad := range map[string]sm.Adoption{
+		"line 2":         {Spec: sm.SSHKeySpec{Name: "bad"}, Data: withFIDO},
+		"set Username":   {Spec: sm.BasicAuthSpec{Name: "bad"}, Data: sm.Material{"username": []byte("monitor"), "password": []byte("long enough")}},
+		"limit of 1 MiB": {Spec: tokens, Data: sm.Material{"static_tokens.csv": []byte("long-enough,user,user" + strings.Repeat("\n", 1<<20))}},
+		"3000 resources": {Spec: sm.EncryptionKeySpec{Name: "bad"}, Data: encryptionFile(encryptionEntry(strings.Join(many, ", "), "one"))},
+		"3000 keys":      {Spec: sm.EncryptionKeySpec{Name: "bad"}, Data: encryptionFile(encryptionEntry("secrets", many...))},
+	} {
+		assert.ErrorContains(t, newRig(t).tryAdopt(bad), text)
+	}
 }

@@ -15,13 +15,17 @@ import (
 
 // Apply makes Generate's decision for one certificate or kubeconfig, and carries it out in secret.
 // It is for operators with a create-or-update loop of their own: call it in the mutate function,
-// and come back at the step's Due. It uses no store and never makes a root.
+// and come back at the step's Due. It uses no store and never makes a root. A zero now means
+// time.Now().
 //
 // Inputs are the Secrets that the spec names. A CA may be a manager's, or any Secret with ca.crt and
 // ca.key or with a TLS pair. The secret is unchanged if the action is ActionKeep, and after an error.
 func Apply(secret *corev1.Secret, spec Spec, now time.Time, inputs ...*corev1.Secret) (Step, error) {
-	if secret == nil || spec == nil {
+	if secret == nil || isNil(spec) {
 		return Step{}, errors.New("the Secret and the spec may not be nil")
+	}
+	if now.IsZero() {
+		now = time.Now()
 	}
 	v, r, err := apply(secret, spec, now.UTC().Truncate(time.Second), inputs)
 	if err != nil {

@@ -2,6 +2,7 @@ package secretsmanager_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -86,4 +87,15 @@ func TestApplyNeverMakesOrOverwritesARoot(t *testing.T) {
 		require.ErrorContains(t, err, test.text)
 		assert.Equal(t, before, test.secret)
 	}
+}
+
+func TestApplyTakesTheZeroTimeForNow(t *testing.T) {
+	cert, key := pkitest.NewCA(t, pkitest.WithTime(time.Now().Add(-day))).PEM()
+	ca := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "ca"}, Data: map[string][]byte{"ca.crt": cert, "ca.key": key}}
+	secret, spec := &corev1.Secret{}, sm.CertificateSpec{Name: "leaf", CA: "ca", CommonName: "leaf", Validity: 10 * time.Hour}
+	_, err := sm.Apply(secret, spec, time.Now().Add(-9*time.Hour), ca)
+	require.NoError(t, err)
+	step, err := sm.Apply(secret, spec, time.Time{}, ca)
+	require.NoError(t, err)
+	assert.Equal(t, sm.ReasonDue, step.Reason)
 }

@@ -1,6 +1,7 @@
 package secretsmanager
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
 	"time"
@@ -25,6 +26,9 @@ func (s BundleSpec) SecretName() string { return s.Name }
 func (s BundleSpec) compile() (*node, error) {
 	if len(s.CAs) == 0 {
 		return nil, required("CAs")
+	}
+	if len(s.CAs) > maxNeeds {
+		return nil, fmt.Errorf("field CAs: has %d entries, over the limit of %d", len(s.CAs), maxNeeds)
 	}
 	return s.node().finish(newFingerprint())
 }

@@ -126,15 +126,22 @@ func (k *authority) followParent(r *ring, in *situation) (*move, error) {
 	if err != nil {
 		return nil, err
 	}
+	cannotSign := record.canSign(in)
 	var stale []*generation
 	v := decision(ActionRenew, ReasonWrongIssuer, "is signed again by %q", k.parent)
 	for _, g := range r.accepted() {
 		if g.Parent == "" && !g.ca.SelfSigned() && record.accepts(g.ca) {
 			g.Parent = k.parent // it was adopted together with its parent
 		}
-		switch now := in.now.Unix(); {
+		switch now, chain := in.now.Unix(), slices.Concat(g.data[DataCACert], parent.ChainPEM()); {
 		case g.Parent != k.parent || g.Role == previous && now >= g.expiry():
-		case !bytes.Equal(g.data[DataChain], slices.Concat(g.data[DataCACert], parent.ChainPEM())):
+		case errors.Is(cannotSign, errNoSigner) && signedBy(g.ca.X509(), parent.X509()):
+			// Below an offline parent it serves until it expires, as one that someone else issued.
+			g.data[DataChain] = chain
+			if err := k.open(g, in); err != nil {
+				return nil, err
+			}
+		case !bytes.Equal(g.data[DataChain], chain):
 			stale = append(stale, g)
 		case g.Role != previous && (now >= g.renewAt() && g.expiry() < record.NotAfter || in.now.Before(g.ca.X509().NotBefore)):
 			stale, v.reason = append(stale, g), ReasonDue
@@ -143,8 +150,8 @@ func (k *authority) followParent(r *ring, in *situation) (*move, error) {
 	if len(stale) == 0 {
 		return nil, nil
 	}
-	if err := record.canSign(in); err != nil {
-		return nil, err
+	if cannotSign != nil {
+		return nil, cannotSign
 	}
 	v.resigns = true
 	return &move{verdict: v, apply: func(*maker) error {
@@ -175,7 +182,10 @@ func (r *record) accepts(child *pki.CA) bool {
 func (k *authority) admits(r *ring, successor *generation, in *situation) error {
 	signer := r.first(current)
 	canSign := func(g *generation) bool { return g.holdsKey() || signerFor(g.ca.X509(), in.signers) != nil }
+	parent, parentReplaced := in.input("Parent"), in.request.Immediate && in.request.Successors[k.parent] != nil
 	switch {
+	case successor == nil && parent != nil && !parentReplaced && errors.Is(parent.canSign(in), errNoSigner):
+		return fmt.Errorf("it needs a successor, since %q cannot sign: %w", k.parent, errNoSigner)
 	case successor == nil && (!signer.holdsKey() || !signer.ca.SelfSigned() && signer.Parent == "" && k.parent == ""):
 		return errors.New("someone else issued this CA or holds its key, so it needs a successor")
 	case successor == nil:

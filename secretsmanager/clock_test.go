@@ -165,3 +165,52 @@ func TestSomeoneElsesCAIsNeverReplaced(t *testing.T) {
 	r.adopt(sm.Adoption{Spec: r.specs[0], Data: sm.Material{"ca.crt": renewed.ChainPEM(), "ca.key": key}})
 	require.NoError(t, verifies(r.generate().Data("leaf"), root.CertPEM(), r.clock.Now()))
 }
+
+func TestVeryShortLifetimes(t *testing.T) {
+	for _, ca := range []time.Duration{1, 2, 5, 11} {
+		for _, below := range []time.Duration{1, 3, 20} {
+			r := newRig(t, sm.CASpec{Name: "ca", Validity: ca * time.Second}, sm.CASpec{Name: "sub", Parent: "ca", Validity: below * time.Second},
+				sm.CertificateSpec{Name: "leaf", CA: "sub", CommonName: "leaf", Validity: below * time.Second})
+			for range 8 {
+				res := r.generate()
+				require.NoError(t, verifies(res.Data("leaf"), res.Data("ca-bundle")["ca.crt"], r.clock.Now()))
+				require.GreaterOrEqual(t, res.RequeueAfter, time.Second)
+				r.advance(res.RequeueAfter)
+			}
+		}
+	}
+}
+
+func TestIntermediateOfAnOfflineRoot(t *testing.T) {
+	root, err := pki.NewCA(pki.CARequest{CommonName: "offline", Now: epoch()})
+	require.NoError(t, err)
+	issued, err := root.NewIntermediate(pki.CARequest{CommonName: "issued", Now: epoch(), Validity: 100 * day})
+	require.NoError(t, err)
+	key, err := issued.KeyPEM()
+	require.NoError(t, err)
+	for name, pem := range map[string][]byte{"with its chain": issued.ChainPEM(), "alone": issued.CertPEM()} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, sm.CASpec{Name: "ca"}, sm.CASpec{Name: "sub", Parent: "ca"}, sm.SSHKeySpec{Name: "ssh"},
+				sm.CertificateSpec{Name: "leaf", CA: "sub", CommonName: "leaf", Validity: 10 * day})
+			r.adopt(sm.Adoption{Spec: r.specs[0], Data: sm.Material{"ca.crt": root.CertPEM()}},
+				sm.Adoption{Spec: r.specs[1], Data: sm.Material{"ca.crt": pem, "ca.key": key}})
+			assert.Equal(t, issued.ChainPEM(), r.generate().Data("sub")["chain.crt"])
+			r.refused(sm.Rotation{ID: "one", To: sm.PhaseTrust, Names: []string{"ssh", "sub"}}, sm.ErrRefused, "needs a successor")
+
+			r.advance(85 * day)
+			require.NoError(t, verifies(r.generate().Data("leaf"), root.CertPEM(), r.clock.Now()), "it is due, and still signs")
+			assert.True(t, sm.Inspect(r.raw("sub"), r.clock.Now()).Due)
+			res, err := r.manager().Generate(t.Context(), r.specs[:2]...)
+			require.NoError(t, err)
+			assert.Equal(t, 15*day, res.RequeueAfter)
+
+			r.advance(15 * day)
+			_, err = r.try()
+			requireRootError(t, err, "sub", sm.ReasonExpired)
+			renewed, err := root.Resign(issued, year, r.clock.Now())
+			require.NoError(t, err)
+			r.adopt(sm.Adoption{Spec: r.specs[1], Data: sm.Material{"ca.crt": renewed.CertPEM(), "ca.key": key}})
+			require.NoError(t, verifies(r.generate().Data("leaf"), root.CertPEM(), r.clock.Now()))
+		})
+	}
+}

@@ -3,6 +3,7 @@ package secretsmanager
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"time"
 )
@@ -44,6 +45,8 @@ func (s CustomSpec) compile() (*node, error) {
 	switch {
 	case s.Generate == nil:
 		return nil, required("Generate")
+	case len(s.Needs) > maxNeeds:
+		return nil, fmt.Errorf("field Needs: has %d entries, over the limit of %d", len(s.Needs), maxNeeds)
 	case s.Validity != 0 && (s.Root || s.Validity < time.Second):
 		return nil, errors.New("field Validity: must be at least a second, and zero for a root")
 	}

@@ -176,7 +176,11 @@ func (p *pass) judgeStored(s *slot) verdict {
 			if s.rec == nil {
 				return fail(ref.refuse(user.node, fmt.Errorf("%q is neither among the specs nor stored", s.name)))
 			}
-			if err := ref.accepts(s.rec.Kind); err != nil {
+			err := ref.accepts(s.rec.Kind)
+			if err == nil && ref.user != "" {
+				_, err = s.rec.token(ref.user)
+			}
+			if err != nil {
 				return fail(ref.refuse(user.node, err))
 			}
 		}

@@ -147,31 +147,23 @@ func (k encryption) derive(r *ring, _ *situation) (Material, facts, error) {
 
 func (encryption) tend(*ring, *situation) (*move, error) { return nil, nil }
 
-// vouch refuses keys that we did not put there. Any 32 bytes make a key, so only the history can
-// tell that one was altered, and rewriting the file could drop a key that is in use.
-func (encryption) vouch(r *ring, own *record) error {
-	if own.intact() || len(r.history.Keys) == 0 && !own.stated() {
-		return nil
-	}
-	marks, _ := encryptionMarks(own.get(DataEncryptionConfig)) // an unreadable file is written again
-	for _, g := range r.accepted() {
-		marks = append(marks, g.marks...)
-	}
-	if !r.history.holds(marks) {
-		return errors.New("it holds a key that was put there by someone else")
-	}
-	return nil
-}
-
 func (k encryption) split(data Material, _ *situation) (Material, []Material, error) {
 	file, err := firstOf(data, DataEncryptionConfig, dataEncryptionKey)
 	if err != nil {
 		return nil, nil, err
 	}
 	config, err := encryptionconfig.Parse(file)
-	if err == nil {
-		file, err = config.YAML()
+	if err != nil {
+		return nil, nil, err
 	}
+	resources := 0
+	for _, entry := range config.Entries {
+		resources += len(entry.Resources)
+	}
+	if keys := len(config.KeyIDs()); resources > maxResources || keys > maxAdopted {
+		return nil, nil, fmt.Errorf("has %d resources and %d keys, and the limits are %d and %d", resources, keys, maxResources, maxAdopted)
+	}
+	file, err = config.YAML()
 	return Material{dataEncryptionKey: file}, nil, err
 }
 

@@ -3,11 +3,17 @@ package secretsmanager
 import (
 	"errors"
 	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
 )
 
 const (
 	maxSpecs = 10_000
 	maxDepth = 16
+	// maxNeeds bounds a list of references in one spec.
+	maxNeeds = 1000
+	// ledgerEntry is what the ledger takes for a root beside its name.
+	ledgerEntry = 32
 )
 
 // compile validates the specs and returns their nodes, each after the ones that it needs.
@@ -17,7 +23,7 @@ func compile(specs []Spec) ([]*node, error) {
 	}
 	nodes := make([]*node, 0, len(specs)+8)
 	for i, spec := range specs {
-		if spec == nil {
+		if isNil(spec) {
 			return nil, &SpecError{Err: fmt.Errorf("spec %d is nil", i)}
 		}
 		n, err := spec.compile()
@@ -30,7 +36,13 @@ func compile(specs []Spec) ([]*node, error) {
 		}
 	}
 	g := graph{byName: make(map[string]*node, len(nodes)), depth: make(map[*node]int, len(nodes)), order: make([]*node, 0, len(nodes))}
+	ledgerSize := 0
 	for _, n := range nodes {
+		if n.root {
+			if ledgerSize += len(n.name) + ledgerEntry; ledgerSize > corev1.MaxSecretSize {
+				return nil, &SpecError{Name: n.name, Err: errors.New("field Name: the record of roots would be over the limit of 1 MiB; use fewer roots or shorter names")}
+			}
+		}
 		if g.byName[n.name] != nil {
 			return nil, &SpecError{Name: n.name, Err: errors.New("field Name: another spec, or a CA's bundle, has the same name")}
 		}

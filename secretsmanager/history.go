@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"encoding/hex"
 	"encoding/json"
+	"errors"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -58,6 +59,22 @@ func (h history) find(id string) *rotation {
 
 func appendBounded[T any](list []T, item T) []T {
 	return append(list[max(0, len(list)+1-maxHistory):], item)
+}
+
+// vouch refuses keys that we did not put there. Almost any bytes make a key, so only the history can
+// tell that one was altered, and rewriting what follows from it would drop the key that is in use.
+func (r *ring) vouch(own *record) error {
+	if own.intact() || len(r.history.Keys) == 0 && !own.stated() {
+		return nil
+	}
+	marks, _ := encryptionMarks(own.get(DataEncryptionConfig)) // an unreadable file is written again
+	for _, g := range r.accepted() {
+		marks = append(marks, g.marks...)
+	}
+	if !r.history.holds(marks) {
+		return errors.New("it holds a key that was altered, or put there by someone else")
+	}
+	return nil
 }
 
 // markOf names a key without giving it away.

@@ -123,7 +123,8 @@ func parseAuthorizedKeys(file []byte) ([]crypto.PublicKey, error) {
 		}
 		key, _, options, _, err := ssh.ParseAuthorizedKey([]byte(line))
 		plain, ok := key.(ssh.CryptoPublicKey)
-		if err != nil || !ok || len(options) > 0 {
+		// A security key's would be written back as another type.
+		if err != nil || !ok || len(options) > 0 || strings.HasPrefix(key.Type(), "sk-") {
 			return nil, fmt.Errorf("line %d is not a plain SSH public key", i+1)
 		}
 		keys = append(keys, plain.CryptoPublicKey())

@@ -166,11 +166,20 @@ func (p *pass) reads(unnoted []*slot) []*slot {
 // objection returns the error that fails the call before its first write. One that comes up later
 // fails only its own secret.
 func (p *pass) objection() error {
+	if !p.wrote && slices.ContainsFunc(p.order, (*slot).ready) {
+		if err := rehearse(p.order, p.now); err != nil {
+			return err
+		}
+	}
 	var errs []error
+	var dependants map[string][]*slot
 	for _, s := range p.order {
 		err := s.verdict.err
 		if s.verdict.advance {
-			if err = p.lagging(s); err != nil && p.wrote {
+			if dependants == nil {
+				dependants = p.dependants()
+			}
+			if err = p.lagging(s, dependants); err != nil && p.wrote {
 				s.failed, s.verdict = err, new(fail(err))
 			}
 		}

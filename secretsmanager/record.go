@@ -132,6 +132,9 @@ type record struct {
 }
 
 func readRecord(secret *corev1.Secret) *record {
+	if secret == nil {
+		return &record{secret: &corev1.Secret{}, opaque: fmt.Errorf("the Secret is nil: %w", ErrNotFound)}
+	}
 	r := &record{secret: secret}
 	raw := secret.Data[stateKey]
 	if err := json.Unmarshal(raw, &r.state); err != nil || r.Format != storedFormat || r.Version.Lineage == "" {

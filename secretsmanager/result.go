@@ -92,8 +92,12 @@ func (p *pass) result() (*Result, error) {
 			continue
 		}
 		step := s.step()
-		if step.Due.After(p.now) && (res.NextDue.IsZero() || step.Due.Before(res.NextDue)) {
-			res.NextDue = step.Due
+		due := step.Due
+		if !due.After(p.now) {
+			due = step.NotAfter // we cannot renew it, and must report its expiry
+		}
+		if due.After(p.now) && (res.NextDue.IsZero() || due.Before(res.NextDue)) {
+			res.NextDue = due
 		}
 		res.Steps = append(res.Steps, step)
 	}

@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/planekeys/planekeys/internal/encryptionconfig"
 	"github.com/planekeys/planekeys/pki"
 )
@@ -212,8 +214,8 @@ func (j ringJudge) read(in *situation) (*ring, error) {
 			return nil, fmt.Errorf("%s generation: %w", g.Role, err)
 		}
 	}
-	if k, ok := j.keeper.(encryption); ok {
-		if err := k.vouch(r, in.own); err != nil {
+	if in.node.root && in.node.kind != KindCA { // a CA's certificate vouches for its key
+		if err := r.vouch(in.own); err != nil {
 			return nil, err
 		}
 	}
@@ -297,6 +299,9 @@ func (j ringJudge) pack(r *ring, in *situation) (*content, error) {
 // firstOf returns the first of the keys that data has, for reading the layouts of other tools.
 func firstOf(data Material, keys ...string) ([]byte, error) {
 	for _, key := range keys {
+		if len(data[key]) > corev1.MaxSecretSize {
+			return nil, fmt.Errorf("%s has %d bytes, over the limit of 1 MiB", key, len(data[key]))
+		}
 		if len(data[key]) > 0 {
 			return data[key], nil
 		}

@@ -106,9 +106,8 @@ func (p *pass) ask(req *Rotation) error {
 	return nil
 }
 
-// lagging returns an error if anything stored that is made from a secret, directly or not, was made
-// from an earlier version of it.
-func (p *pass) lagging(root *slot) error {
+// dependants returns, for each name, the stored secrets that were made from it.
+func (p *pass) dependants() map[string][]*slot {
 	dependants := map[string][]*slot{}
 	for _, s := range p.all {
 		if s != p.ledger {
@@ -117,6 +116,12 @@ func (p *pass) lagging(root *slot) error {
 			}
 		}
 	}
+	return dependants
+}
+
+// lagging returns an error if anything stored that is made from a secret, directly or not, was made
+// from an earlier version of it.
+func (p *pass) lagging(root *slot, dependants map[string][]*slot) error {
 	var behind []string
 	visited := map[*slot]bool{root: true}
 	for queue := []*slot{root}; len(queue) > 0; queue = queue[1:] {

@@ -317,3 +317,23 @@ func TestSuccessorCA(t *testing.T) {
 	assert.Equal(t, sm.Material{"ca.crt": successor["ca.crt"], "bundle.crt": successor["ca.crt"]}, last.Data("ca"))
 	r.refused(sm.Rotation{ID: "next", To: sm.PhaseTrust, Names: []string{"ca"}}, sm.ErrRefused, "needs a successor")
 }
+
+func TestCostOfAGroupIsLinear(t *testing.T) {
+	allocations := func(size int) float64 {
+		r, rotation := newRig(t), sm.Rotation{ID: "all", To: sm.PhaseTrust}
+		for i := range size {
+			name := fmt.Sprint("ca-", i)
+			r.specs, rotation.Names = append(r.specs, sm.CASpec{Name: name}), append(rotation.Names, name)
+		}
+		_, err := r.try()
+		require.NoError(t, err)
+		_, err = r.tryRotate(rotation)
+		require.NoError(t, err)
+		rotation.To = sm.PhaseSwitch
+		return testing.AllocsPerRun(1, func() {
+			_, err := r.manager().PlanRotation(t.Context(), rotation, r.specs...)
+			require.NoError(t, err)
+		}) / float64(size)
+	}
+	assert.Less(t, allocations(300), 1.1*allocations(30))
+}

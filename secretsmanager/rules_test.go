@@ -96,13 +96,16 @@ func TestDamagedRootIsNeverRewritten(t *testing.T) {
 	}
 }
 
-func TestAlteredEncryptionKeyIsDamage(t *testing.T) {
-	_, other := generated(t, sm.EncryptionKeySpec{Name: "encryption"})
-	for _, key := range []string{"encryption-key.yaml", "encryption-config.yaml"} {
-		r, _ := generated(t, sm.EncryptionKeySpec{Name: "encryption"})
-		r.set("encryption", key, other.Data("encryption")[key])
+// One flipped bit makes another valid key of these, and peers would lose their trust in the true one.
+func TestAlteredKeyIsDamage(t *testing.T) {
+	_, other := generated(t, everyKind()...)
+	for key, name := range map[string]string{
+		"encryption-key.yaml": "encryption", "encryption-config.yaml": "encryption", "signing.key": "signing", "ssh-privatekey": "ssh",
+	} {
+		r, _ := generated(t, everyKind()...)
+		r.set(name, key, other.Data(name)[key])
 		_, err := r.try()
-		requireRootError(t, err, "encryption", sm.ReasonDamaged)
+		requireRootError(t, err, name, sm.ReasonDamaged)
 	}
 }
 

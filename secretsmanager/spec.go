@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -23,6 +24,12 @@ type Spec interface {
 	// SecretName returns the name of the Secret.
 	SecretName() string
 	compile() (*node, error)
+}
+
+// isNil also knows a nil pointer to a spec, whose methods would panic.
+func isNil(spec Spec) bool {
+	v := reflect.ValueOf(spec)
+	return spec == nil || v.Kind() == reflect.Pointer && v.IsNil()
 }
 
 // Kind says what a secret holds.

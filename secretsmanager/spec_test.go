@@ -5,12 +5,14 @@ import (
 	"encoding/csv"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"pgregory.net/rapid"
 
@@ -75,6 +77,7 @@ func TestBadSpecFailsBeforeAnyWrite(t *testing.T) {
 		{"Resources", sm.EncryptionKeySpec{Name: "bad", Resources: []string{"*"}}},
 		{"Username", sm.BasicAuthSpec{Name: "bad", Username: "a:b"}},
 		{"Username", sm.BasicAuthSpec{Name: "bad", Username: "#a"}},
+		{"Needs", sm.CustomSpec{Name: "bad", Needs: slices.Repeat([]string{"ca"}, 1001), Generate: cookieSpec().Generate}},
 		{"Generate", sm.CustomSpec{Name: "bad"}},
 	} {
 		t.Run(fmt.Sprint(i, test.field), func(t *testing.T) {
@@ -138,4 +141,72 @@ func TestTokenUsersAreReadBackAsTypedOrRefused(t *testing.T) {
 			require.Empty(rt, strings.TrimSpace(strings.ReplaceAll(strings.Replace(typed, read, "", 1), "\ufeff", "")))
 		}
 	})
+}
+
+func TestNilPointerIsNoSpec(t *testing.T) {
+	spec := (*sm.CertificateSpec)(nil)
+	r := newRig(t, spec)
+	_, err := r.try()
+	require.ErrorContains(t, err, "spec 0 is nil")
+	require.ErrorContains(t, r.tryAdopt(sm.Adoption{Spec: spec}), "no spec")
+	_, err = sm.Apply(&corev1.Secret{}, spec, epoch())
+	require.ErrorContains(t, err, "nil")
+}
+
+func TestSpecThatItsDeclaredCAForbids(t *testing.T) {
+	leaf := sm.CertificateSpec{Name: "bad", CA: "sub", Hosts: []string{"api.example.org"}}
+	sub := sm.CASpec{Name: "sub", Parent: "ca"}
+	deep := []sm.Spec{sm.CASpec{Name: "ca-0"}, sm.CASpec{Name: "bad", Parent: "ca-9"}}
+	for i := range 9 {
+		deep = append(deep, sm.CASpec{Name: fmt.Sprint("ca-", i+1), Parent: fmt.Sprint("ca-", i)})
+	}
+	for text, specs := range map[string][]sm.Spec{
+		"field Hosts":      {sm.CASpec{Name: "ca", PermittedNames: []string{"example.com"}}, sub, leaf},
+		"field CommonName": {sm.CASpec{Name: "ca", ExcludedNames: []string{"example.org"}}, sm.KubeconfigSpec{Name: "bad", CA: "ca", Server: "localhost", CommonName: "a.example.org"}},
+		"path length":      {sm.CASpec{Name: "ca", MaxPathLen: new(1)}, sub, sm.CASpec{Name: "bad", Parent: "sub"}},
+		"limit of 10":      deep,
+	} {
+		r := newRig(t, specs...)
+		_, planned := r.manager().Plan(t.Context(), specs...)
+		_, err := r.try()
+		require.ErrorContains(t, err, `spec "bad": field`)
+		require.ErrorContains(t, err, text)
+		require.EqualError(t, planned, err.Error())
+		assert.Zero(t, r.store.Calls(storetest.Writes))
+	}
+
+	// Otherwise the CA's next rotation, which the clock may start, would strand the leaf.
+	r, _ := generated(t, sm.CASpec{Name: "ca", PermittedNames: []string{"example.org"}, MaxPathLen: new(1)}, sub, leaf)
+	r.specs[0] = sm.CASpec{Name: "ca", PermittedNames: []string{"example.com"}}
+	_, err := r.try()
+	require.ErrorAs(t, err, new(*sm.SpecError))
+}
+
+func TestUserThatStoredTokensLack(t *testing.T) {
+	r, _ := generated(t, everyKind()...)
+	r.specs = []sm.Spec{sm.TLSAuthSpec{Name: "new"}, sm.TokenSpec{Name: "bad", Tokens: "tokens", User: "nobody"}}
+	_, err := r.try()
+	require.ErrorContains(t, err, `spec "bad": field Tokens`)
+	assert.Zero(t, r.store.Calls(storetest.Writes))
+}
+
+func TestSpecsTooLargeToStore(t *testing.T) {
+	// These tokens would fit once, but not twice, as a rotation needs them.
+	tokens, bundle := sm.StaticTokensSpec{Name: "tokens"}, sm.BundleSpec{Name: "all"}
+	var cas, roots []sm.Spec
+	for i := range 1000 {
+		tokens.Users = append(tokens.Users, sm.TokenUser{Name: fmt.Sprint("user-", i), Groups: []string{strings.Repeat("g", 400)}})
+	}
+	for i := range 4000 {
+		roots = append(roots, sm.SSHKeySpec{Name: fmt.Sprintf("%0253d", i)})
+	}
+	for i := range 2000 {
+		bundle.CAs, cas = append(bundle.CAs, fmt.Sprint("ca-", i)), append(cas, sm.CASpec{Name: fmt.Sprint("ca-", i)})
+	}
+	for text, specs := range map[string][]sm.Spec{"field Users": {tokens}, "field CAs": append(cas, bundle), "record of roots": roots} {
+		r := newRig(t, specs...)
+		_, err := r.try()
+		assert.ErrorContains(t, err, text)
+		assert.Zero(t, r.store.Calls(storetest.All), text)
+	}
 }

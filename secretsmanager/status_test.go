@@ -50,3 +50,12 @@ func TestStatus(t *testing.T) {
 	requireRootError(t, all["encryption"].Err, "encryption", sm.ReasonLost)
 	require.ErrorAs(t, all["server"].Err, new(*sm.DamagedError))
 }
+
+// Result.Secret returns nil for a secret that has failed.
+func TestNilSecretIsNotFound(t *testing.T) {
+	require.ErrorIs(t, sm.Inspect(nil, epoch()).Err, sm.ErrNotFound)
+	_, err := sm.Retired(nil)
+	require.ErrorIs(t, err, sm.ErrNotFound)
+	_, res := generated(t, sm.CASpec{Name: "ca"})
+	assert.False(t, sm.Held(nil, res.Data("ca")["ca.crt"]))
+}

@@ -56,10 +56,14 @@ func (s StaticTokensSpec) compile() (*node, error) {
 		return nil, fmt.Errorf("field Users: has %d entries, and the limit is 1 to %d", len(s.Users), maxTokenUsers)
 	}
 	users := make(staticTokens, len(s.Users))
+	size := 0
 	for i, user := range s.Users {
 		var err error
 		if users[i], err = user.normalize(); err != nil {
 			return nil, fmt.Errorf("field Users[%d]: %w", i, err)
+		}
+		if size += users[i].size(); 2*size > corev1.MaxSecretSize {
+			return nil, errors.New("field Users: with two tokens each, as in a rotation, they would be over the limit of 1 MiB")
 		}
 	}
 	slices.SortFunc(users, func(a, b TokenUser) int { return strings.Compare(a.Name, b.Name) })
@@ -84,6 +88,16 @@ func (u TokenUser) normalize() (_ TokenUser, err error) {
 	u.UID = cmp.Or(u.UID, u.Name)
 	u.Groups, err = cleanGroups(u.Groups)
 	return u, err
+}
+
+// size is about what one token of the user takes, in the file and in its generation.
+func (u TokenUser) size() int {
+	const punctuation = 16
+	size := 2*tokenLength + 2*len(u.Name) + len(u.UID) + punctuation
+	for _, group := range u.Groups {
+		size += len(group) + 1
+	}
+	return size
 }
 
 func cleanGroups(groups []string) ([]string, error) {
