@@ -241,7 +241,7 @@ func (p *pass) judgeAdoption(s *slot) verdict {
 	}
 	v.content = &content{data: a.data}
 	if a.data[corev1.TLSCertKey] != nil && s.node.kind != KindCustom {
-		v.content.facts.Pending = "the check against its spec"
+		v.content.Pending = "the check against its spec"
 	}
 	if a.ring != nil {
 		adopted := *a.ring

@@ -167,10 +167,10 @@ func TestSomeoneElsesCAIsNeverReplaced(t *testing.T) {
 }
 
 func TestVeryShortLifetimes(t *testing.T) {
-	for _, ca := range []time.Duration{1, 2, 5, 11} {
-		for _, below := range []time.Duration{1, 3, 20} {
-			r := newRig(t, sm.CASpec{Name: "ca", Validity: ca * time.Second}, sm.CASpec{Name: "sub", Parent: "ca", Validity: below * time.Second},
-				sm.CertificateSpec{Name: "leaf", CA: "sub", CommonName: "leaf", Validity: below * time.Second})
+	for _, ca := range []time.Duration{time.Second, 2 * time.Second, 5 * time.Second, 11 * time.Second} {
+		for _, below := range []time.Duration{time.Second, 3 * time.Second, 20 * time.Second} {
+			r := newRig(t, sm.CASpec{Name: "ca", Validity: ca}, sm.CASpec{Name: "sub", Parent: "ca", Validity: below},
+				sm.CertificateSpec{Name: "leaf", CA: "sub", CommonName: "leaf", Validity: below})
 			for range 8 {
 				res := r.generate()
 				require.NoError(t, verifies(res.Data("leaf"), res.Data("ca-bundle")["ca.crt"], r.clock.Now()))

@@ -50,7 +50,7 @@ func (c *credential) judge(in *situation) verdict {
 		if cert := tolerated(in, ca); cert != nil && why.reason == ReasonSpecChanged && errors.Is(err, errNoSigner) {
 			kept, err := c.assemble(in, ca, cert)
 			if err == nil {
-				kept.facts.Pending = why.detail
+				kept.Pending = why.detail
 			}
 			return confirmed(kept, err)
 		}
