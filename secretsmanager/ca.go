@@ -80,8 +80,11 @@ type authority struct {
 
 func (*authority) ownKeys() []string { return []string{DataCACert, DataCAKey, DataChain} }
 
-func (k *authority) generate(_ *ring, in *situation, mk *maker) (*generation, error) {
+func (k *authority) generate(r *ring, in *situation, mk *maker) (*generation, error) {
 	req := k.req
+	if old := r.first(current); old != nil && in.request == nil {
+		req = asNarrow(req, old.ca.X509())
+	}
 	// OpenVPN refuses a bundle with two equal subjects.
 	req.Now, req.SerialNumber = in.now, rand.Text()[:16]
 	create := pki.NewCA
@@ -102,6 +105,33 @@ func (k *authority) generate(_ *ring, in *situation, mk *maker) (*generation, er
 	}
 	g := &generation{Parent: k.parent}
 	return g, g.setCA(ca, true)
+}
+
+// asNarrow fills the constraints that a request leaves open from a certificate, so that the clock
+// never widens what a CA may sign.
+func asNarrow(req pki.CARequest, old *x509.Certificate) pki.CARequest {
+	if req.MaxPathLen == nil && old.BasicConstraintsValid && old.MaxPathLen >= 0 {
+		req.MaxPathLen = &old.MaxPathLen
+	}
+	permitted, excluded := constraintsOf(old)
+	if len(req.PermittedNames) == 0 {
+		req.PermittedNames = permitted
+	}
+	if len(req.ExcludedNames) == 0 {
+		req.ExcludedNames = excluded
+	}
+	return req
+}
+
+func constraintsOf(cert *x509.Certificate) (permitted, excluded []string) {
+	names := func(domains []string, ranges []*net.IPNet) []string {
+		domains = slices.Clone(domains)
+		for _, ipRange := range ranges {
+			domains = append(domains, ipRange.String())
+		}
+		return domains
+	}
+	return names(cert.PermittedDNSDomains, cert.PermittedIPRanges), names(cert.ExcludedDNSDomains, cert.ExcludedIPRanges)
 }
 
 func (*authority) open(g *generation, in *situation) error {
@@ -160,11 +190,8 @@ func (k *authority) derive(r *ring, in *situation) (Material, facts, error) {
 
 func (k *authority) pending(g *generation) string {
 	cert, req := g.ca.X509(), k.req
-	same := func(want, got []string, ranges ...*net.IPNet) bool {
-		got = slices.Clone(got)
-		for _, ipRange := range ranges {
-			got = append(got, ipRange.String())
-		}
+	permitted, excluded := constraintsOf(cert)
+	same := func(want, got []string) bool {
 		return len(want) == 0 || slices.Equal(want, slices.Compact(slices.Sorted(slices.Values(got))))
 	}
 	life := cert.NotAfter.Sub(cert.NotBefore) - pki.Backdate
@@ -174,8 +201,8 @@ func (k *authority) pending(g *generation) string {
 	d.addIf(req.Key != "" && pki.AlgorithmOf(cert.PublicKey) != req.Key, "Key "+string(req.Key))
 	d.addIf(req.Validity != 0 && life != req.Validity && g.Parent == "", "Validity")
 	d.addIf(req.MaxPathLen != nil && cert.MaxPathLen != *req.MaxPathLen, "MaxPathLen")
-	d.addIf(!same(req.PermittedNames, cert.PermittedDNSDomains, cert.PermittedIPRanges...), "PermittedNames")
-	d.addIf(!same(req.ExcludedNames, cert.ExcludedDNSDomains, cert.ExcludedIPRanges...), "ExcludedNames")
+	d.addIf(!same(req.PermittedNames, permitted), "PermittedNames")
+	d.addIf(!same(req.ExcludedNames, excluded), "ExcludedNames")
 	d.addIf(g.Parent != k.parent, "Parent")
 	return d.String()
 }

@@ -94,6 +94,21 @@ func TestAutomaticRotationKeepsItsDeadlines(t *testing.T) {
 	assert.Equal(t, first.Data("ca")["ca.key"], retired[0]["ca.key"])
 }
 
+func TestAutomaticRotationKeepsConstraints(t *testing.T) {
+	r, _ := generated(t, sm.CASpec{Name: "ca", MaxPathLen: new(0), PermittedNames: []string{"example.com", "10.0.0.0/8"}, ExcludedNames: []string{"a.example.com"}})
+	r.specs = []sm.Spec{sm.CASpec{Name: "ca"}}
+	r.advance(11 * year)
+	res := r.generate()
+	requireStep(t, res, "ca", sm.ActionRotate, sm.ReasonExpired)
+	cert := certsOf(t, res.Data("ca")["ca.crt"])[0]
+	assert.True(t, cert.MaxPathLenZero)
+	assert.Equal(t, []string{"example.com", "10.0.0.0/8", "a.example.com"},
+		[]string{cert.PermittedDNSDomains[0], cert.PermittedIPRanges[0].String(), cert.ExcludedDNSDomains[0]})
+
+	res = r.rotate(sm.Rotation{ID: "wider", Names: []string{"ca"}, Immediate: true})
+	assert.Empty(t, certsOf(t, res.Data("ca")["ca.crt"])[0].PermittedDNSDomains, "a requested rotation follows the spec alone")
+}
+
 func TestCallerTakesOverAnAutomaticRotation(t *testing.T) {
 	r, _ := generated(t, everyKind()...)
 	r.advance(8 * year)
