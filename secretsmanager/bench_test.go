@@ -1,6 +1,7 @@
 package secretsmanager_test
 
 import (
+	"crypto/rand"
 	"fmt"
 	"strconv"
 	"testing"
@@ -8,9 +9,11 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/planekeys/planekeys/internal/testenv"
 	"github.com/planekeys/planekeys/pki"
 	sm "github.com/planekeys/planekeys/secretsmanager"
 	"github.com/planekeys/planekeys/secretsmanager/dirstore"
+	"github.com/planekeys/planekeys/secretsmanager/kubestore"
 	"github.com/planekeys/planekeys/secretsmanager/sealedstore"
 )
 
@@ -39,13 +42,14 @@ func setOf(size int, key pki.KeyAlgorithm) []sm.Spec {
 
 // eachSetup runs a benchmark on each store at the usual size, at ten times that, and at the limit.
 func eachSetup(b *testing.B, run func(b *testing.B, newStore func() sm.Store, specs []sm.Spec)) {
+	clusters := map[*testing.B]*testenv.Cluster{}
 	stores := []struct {
 		name string
 		open func(b *testing.B) sm.Store
 	}{
 		{"memory", func(*testing.B) sm.Store { return sm.NewMemoryStore() }},
 		{"sealed", func(b *testing.B) sm.Store {
-			ring, err := sealedstore.NewKeyRing(make([]byte, 32))
+			ring, err := sealedstore.NewKeyRing([]byte(rand.Text() + rand.Text())[:32])
 			require.NoError(b, err)
 			store, err := sealedstore.New(sm.NewMemoryStore(), ring)
 			require.NoError(b, err)
@@ -56,10 +60,19 @@ func eachSetup(b *testing.B, run func(b *testing.B, newStore func() sm.Store, sp
 			require.NoError(b, err)
 			return store
 		}},
+		{"kube", func(b *testing.B) sm.Store {
+			if clusters[b] == nil {
+				clusters[b] = testenv.StartCluster(b, testenv.Options{})
+			}
+			store, err := kubestore.NewForConfig(clusters[b].Config, clusters[b].Namespace(b))
+			require.NoError(b, err)
+			return store
+		}},
 	}
 	for _, store := range stores {
 		for _, size := range []int{30, 300, 10_000} {
 			b.Run(fmt.Sprintf("%s/%d", store.name, size), func(b *testing.B) {
+				store.open(b) // starts a server before the clock
 				b.ReportAllocs()
 				run(b, func() sm.Store { return store.open(b) }, setOf(size, pki.ECDSAP256))
 				b.ReportMetric(float64(b.Elapsed().Nanoseconds())/1e3/float64(b.N*size), "µs/spec")

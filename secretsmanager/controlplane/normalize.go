@@ -68,8 +68,14 @@ func read(field string, value *string, fallback string, normal func(string) (str
 	return fieldError(field, err)
 }
 
+// maxEntries is as many hosts as a certificate can have. No other list needs more.
+const maxEntries = 1000
+
 // readList replaces a list with a new one that has the entries that are not empty, in normal form.
 func readList(field string, list *[]string, normal func(string) (string, error)) error {
+	if len(*list) > maxEntries {
+		return fmt.Errorf("field %s: has %d entries, over the limit of %d", field, len(*list), maxEntries)
+	}
 	var out []string
 	for _, entry := range *list {
 		if err := read(field, &entry, "", normal); err != nil {
