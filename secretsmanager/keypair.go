@@ -12,6 +12,7 @@ import (
 	"golang.org/x/crypto/ssh"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/planekeys/planekeys/internal/hostname"
 	"github.com/planekeys/planekeys/pki"
 )
 
@@ -118,7 +119,7 @@ func parseAuthorizedKeys(file []byte) ([]crypto.PublicKey, error) {
 	}
 	var keys []crypto.PublicKey
 	for i, line := range strings.Split(string(file), "\n") {
-		if line = strings.Trim(line, " \t\r\ufeff"); line == "" || line[0] == '#' {
+		if line = hostname.Trim(line); line == "" || line[0] == '#' {
 			continue
 		}
 		key, _, options, _, err := ssh.ParseAuthorizedKey([]byte(line))

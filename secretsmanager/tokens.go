@@ -132,11 +132,11 @@ func encodeCSV(rows ...[]string) ([]byte, error) {
 }
 
 func randomText(length int) string {
-	var text strings.Builder
-	for text.Len() < length {
-		text.WriteString(rand.Text())
+	var random strings.Builder
+	for random.Len() < length {
+		random.WriteString(rand.Text())
 	}
-	return text.String()[:length]
+	return random.String()[:length]
 }
 
 // StaticToken returns the token that a user presents now, from the Secret of a [StaticTokensSpec].
@@ -243,9 +243,7 @@ func (k staticTokens) split(data Material, _ *situation) (first Material, others
 	if err != nil {
 		return nil, nil, err
 	}
-	reader := csv.NewReader(bytes.NewReader(bytes.TrimPrefix(file, []byte("\ufeff"))))
-	reader.FieldsPerRecord = -1
-	rows, err := reader.ReadAll()
+	rows, err := text.Rows(file)
 	if err != nil {
 		return nil, nil, fmt.Errorf("%s: %w", DataStaticTokens, err)
 	}

@@ -3,6 +3,8 @@
 package text
 
 import (
+	"bytes"
+	"encoding/csv"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -15,6 +17,17 @@ import (
 func Decode(file []byte) ([]byte, error) {
 	decoded, _, err := transform.Bytes(encoding.BOMOverride(transform.Nop), file)
 	return decoded, err
+}
+
+// Rows reads a CSV file whose rows may differ in length, such as the API server's token file.
+func Rows(file []byte) ([][]string, error) {
+	file, err := Decode(file)
+	if err != nil {
+		return nil, err
+	}
+	reader := csv.NewReader(bytes.NewReader(file))
+	reader.FieldsPerRecord = -1
+	return reader.ReadAll()
 }
 
 // Printable reports whether s is UTF-8 with no line break, control character or noncharacter.

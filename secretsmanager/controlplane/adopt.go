@@ -1,10 +1,8 @@
 package controlplane
 
 import (
-	"bytes"
 	"context"
 	"crypto/x509"
-	"encoding/csv"
 	"errors"
 	"fmt"
 	"slices"
@@ -13,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/planekeys/planekeys/internal/encryptionconfig"
+	"github.com/planekeys/planekeys/internal/text"
 	"github.com/planekeys/planekeys/pki"
 	"github.com/planekeys/planekeys/secretsmanager"
 )
@@ -175,9 +174,7 @@ func (a *adopter) tokens(origin string, file []byte) {
 	for _, user := range a.spec(StaticTokens).(secretsmanager.StaticTokensSpec).Users {
 		users[user.Name] = user.Groups
 	}
-	reader := csv.NewReader(bytes.NewReader(bytes.TrimPrefix(file, []byte("\ufeff"))))
-	reader.FieldsPerRecord = -1
-	rows, err := reader.ReadAll()
+	rows, err := text.Rows(file)
 	if err == nil && rows == nil {
 		return
 	}
@@ -199,7 +196,7 @@ func (a *adopter) tokens(origin string, file []byte) {
 }
 
 func groupSet(groups []string) []string {
-	_ = readList("", &groups, trimmed) // trimmed cannot fail
+	_ = readList("", &groups, trimmed) // a list that is too long stays as it is, and matches nothing
 	slices.Sort(groups)
 	return slices.Compact(groups)
 }
