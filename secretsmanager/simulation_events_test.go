@@ -154,7 +154,7 @@ func (w *simWorld) restore() (restored bool) {
 			lineage = ledger.Inputs[name].Lineage
 		}
 		missed := held != nil || len(w.ours(func(r *simRecord) bool { return r.Inputs[name].Lineage != "" })) > 0
-		if !missed || w.backAt[name] != math.MaxInt && (lineage == "" || lineage == held.Version.Lineage || held.Kind != sm.KindEncryptionKey) {
+		if !missed || w.backAt[name] != math.MaxInt && (lineage == "" || lineage == held.Version.Lineage || held.Kind == sm.KindCA) {
 			continue
 		}
 		for _, r := range slices.Backward(w.versions[name]) {
