@@ -39,6 +39,6 @@ fleet: programs
 fuzz:
 	@$(call each,go list -f '{{.Dir}}' $$pattern | while read -r package; do \
 		for target in $$(cat "$$package"/*.go | sed -n 's/^func \(Fuzz[A-Za-z0-9_]*\).*testing\.F.*/\1/p'); do \
-			echo "== $$target"; go test "$$package" -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) || exit 1; \
+			echo "== $$target"; go test "$$package" -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 10x || exit 1; \
 		done; \
 	done)
