@@ -103,3 +103,17 @@ func TestSetsShareAStore(t *testing.T) {
 	_, err = r.cleanup("ca")
 	require.ErrorIs(t, err, sm.ErrRefused)
 }
+
+func TestStaleListDoesNotBringBackWhatAManagerDeleted(t *testing.T) {
+	r := newRig(t, sm.CASpec{Name: "ca"}, sm.TLSAuthSpec{Name: "tlsauth"})
+	m := r.manager()
+	_, err := m.Generate(t.Context(), r.specs...)
+	require.NoError(t, err)
+	require.NoError(t, r.store.Freeze(t.Context(), sm.DefaultIdentity))
+	_, err = m.Cleanup(t.Context(), r.specs[:1])
+	require.NoError(t, err)
+
+	res, err := m.Generate(t.Context(), r.specs...)
+	require.NoError(t, err)
+	requireStep(t, res, "tlsauth", sm.ActionCreate, sm.ReasonMissing)
+}

@@ -16,7 +16,9 @@ func (n *seen) remember(v *view) {
 		switch {
 		case s.readAt == 0 || s.failed != nil:
 		case s.rec == nil:
-			delete(n.versions, s.name)
+			if _, known := n.versions[s.name]; known {
+				n.versions[s.name] = Version{} // it is gone, so a cache that still shows it is stale
+			}
 		case n.versions == nil:
 			n.versions = map[string]Version{s.name: s.rec.Version}
 		case !n.versions[s.name].After(s.rec.Version):
