@@ -12,6 +12,8 @@ import (
 	"github.com/planekeys/planekeys/kubeconfig"
 	"github.com/planekeys/planekeys/pki"
 	"github.com/planekeys/planekeys/secretsmanager"
+	"github.com/planekeys/planekeys/secretsmanager/controlplane/internal/declare"
+	"github.com/planekeys/planekeys/secretsmanager/controlplane/internal/machine"
 )
 
 // HealthCheckToken returns the bearer token for the API server's probes. Its user is in no group.
@@ -20,7 +22,7 @@ func HealthCheckToken(result *secretsmanager.Result) (string, error) {
 	if tokens == nil {
 		return "", fmt.Errorf("the result has no %q", StaticTokens)
 	}
-	return secretsmanager.StaticToken(tokens, healthCheckUser)
+	return secretsmanager.StaticToken(tokens, declare.HealthCheckUser)
 }
 
 // Revoke ends the credentials of the user's kubeconfig. It replaces every static token and the API
@@ -32,29 +34,14 @@ func HealthCheckToken(result *secretsmanager.Result) (string, error) {
 // for it.
 func Revoke(ctx context.Context, manager *secretsmanager.Manager, id string, specs ...secretsmanager.Spec) (*secretsmanager.Result, Rollout, error) {
 	names := []string{StaticTokens}
-	if among(specs, basicAuth) {
-		names = append(names, basicAuth)
+	if declare.Among(specs, declare.BasicAuth) {
+		names = append(names, declare.BasicAuth)
 	}
 	result, err := manager.Rotate(ctx, secretsmanager.Rotation{ID: id, Names: names, Immediate: true}, specs...)
 	if result == nil {
 		return nil, Rollout{}, err
 	}
-	// An earlier call may have made the changes and crashed before anyone was told.
-	rollout := RolloutOf(result)
-	rollout.restart(APIServer)
-	for _, spec := range specs {
-		switch s := spec.(type) {
-		case secretsmanager.TokenSpec:
-			if s.Tokens == StaticTokens {
-				rollout.credentialChanged(result.Step(s.Name))
-			}
-		case secretsmanager.KubeconfigSpec:
-			if s.Tokens == StaticTokens || s.BasicAuth == basicAuth {
-				rollout.credentialChanged(result.Step(s.Name))
-			}
-		}
-	}
-	return result, rollout.sorted(), err
+	return result, Rollout(machine.RolloutOfRevocation(result, specs)), err
 }
 
 // AdminRequest describes a short-lived administrator.
@@ -74,7 +61,7 @@ const maxAdminValidity = 24 * time.Hour
 
 // AdminKubeconfig returns a new kubeconfig for the endpoint. It is not stored.
 func AdminKubeconfig(ctx context.Context, manager *secretsmanager.Manager, config Config, req AdminRequest) ([]byte, error) {
-	p, err := config.normalize()
+	p, err := declare.Config(config).Normalize()
 	if err != nil {
 		return nil, err
 	}
@@ -82,7 +69,7 @@ func AdminKubeconfig(ctx context.Context, manager *secretsmanager.Manager, confi
 	if err != nil {
 		return nil, err
 	}
-	signer, _, err := manager.CA(ctx, p.signer(AdminCA))
+	signer, _, err := manager.CA(ctx, p.Signer(AdminCA))
 	if err != nil {
 		return nil, err
 	}
@@ -99,7 +86,7 @@ func AdminKubeconfig(ctx context.Context, manager *secretsmanager.Manager, confi
 	if err != nil {
 		return nil, err
 	}
-	names := p.kubeconfig("", ScopeExternal)
+	names := p.Kubeconfig("", ScopeExternal)
 	return kubeconfig.Build(kubeconfig.Config{
 		Name: names.ClusterName, ContextName: names.ContextName, Namespace: names.Namespace,
 		Servers: []kubeconfig.Server{{Address: names.Server}},
@@ -109,7 +96,7 @@ func AdminKubeconfig(ctx context.Context, manager *secretsmanager.Manager, confi
 }
 
 func (r AdminRequest) certificate(key pki.KeyAlgorithm) (pki.Request, error) {
-	if err := readList("Groups", &r.Groups, trimmed); err != nil {
+	if err := declare.ReadList("Groups", &r.Groups, declare.Trimmed); err != nil {
 		return pki.Request{}, err
 	}
 	switch {
@@ -117,10 +104,10 @@ func (r AdminRequest) certificate(key pki.KeyAlgorithm) (pki.Request, error) {
 		return pki.Request{}, errors.New("field User: is required")
 	case r.Validity < 0 || r.Validity > maxAdminValidity:
 		return pki.Request{}, fmt.Errorf("field Validity: %v is not between 0 and %v", r.Validity, maxAdminValidity)
-	case slices.Contains(r.Groups, masters):
-		return pki.Request{}, fmt.Errorf("field Groups: %s is refused, since its rights cannot be taken away", masters)
+	case slices.Contains(r.Groups, declare.Masters):
+		return pki.Request{}, fmt.Errorf("field Groups: %s is refused, since its rights cannot be taken away", declare.Masters)
 	case len(r.Groups) == 0:
-		r.Groups = []string{clusterAdmins}
+		r.Groups = []string{declare.ClusterAdmins}
 	}
 	return pki.Request{CommonName: r.User, Organizations: r.Groups, Validity: cmp.Or(r.Validity, time.Hour), Key: key, Now: r.Now}, nil
 }

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/planekeys/planekeys/pki"
+	"github.com/planekeys/planekeys/secretsmanager/controlplane/internal/declare"
 )
 
 // Config describes one control plane. Only Endpoint is required. Text may have spaces around it,
@@ -87,40 +88,40 @@ type Config struct {
 }
 
 // Identities names a set of users and groups for the components. The empty value means [Kubeadm].
-type Identities string
+type Identities = declare.Identities
 
 // The sets of identities.
 const (
-	Kubeadm   Identities = "kubeadm"
-	Gardener  Identities = "gardener"  // brings KubeletCA and MetricsServerCA
-	OpenShift Identities = "openshift" // brings ClientCA, ControlPlaneCA, AdminCA and KubeletCA
+	Kubeadm   Identities = declare.Kubeadm
+	Gardener  Identities = declare.Gardener  // brings KubeletCA and MetricsServerCA
+	OpenShift Identities = declare.OpenShift // brings ClientCA, ControlPlaneCA, AdminCA and KubeletCA
 )
 
 // Tunnel names a way from a hosted API server to its cluster. The empty value, or "none", means none.
-type Tunnel string
+type Tunnel = declare.Tunnel
 
 // The tunnels.
 const (
-	ReversedVPN  Tunnel = "reversed-vpn" // the cluster dials the control plane
-	LegacyVPN    Tunnel = "legacy-vpn"   // the control plane dials the cluster
-	Konnectivity Tunnel = "konnectivity"
+	ReversedVPN  Tunnel = declare.ReversedVPN // the cluster dials the control plane
+	LegacyVPN    Tunnel = declare.LegacyVPN   // the control plane dials the cluster
+	Konnectivity Tunnel = declare.Konnectivity
 )
 
 // Scope says where a client runs, and so which address its kubeconfig has. Without a
 // [Config.Namespace], ScopeService and ScopeLocal get the Endpoint.
-type Scope string
+type Scope = declare.Scope
 
 // The scopes.
 const (
-	ScopeExternal Scope = "external" // anywhere: Endpoint
-	ScopeInternal Scope = "internal" // on the cluster's nodes: InternalEndpoint
-	ScopeService  Scope = "service"  // in the hosting cluster: SERVICE.NAMESPACE.svc
-	ScopeLocal    Scope = "local"    // in the hosting namespace: SERVICE
+	ScopeExternal Scope = declare.ScopeExternal // anywhere: Endpoint
+	ScopeInternal Scope = declare.ScopeInternal // on the cluster's nodes: InternalEndpoint
+	ScopeService  Scope = declare.ScopeService  // in the hosting cluster: SERVICE.NAMESPACE.svc
+	ScopeLocal    Scope = declare.ScopeLocal    // in the hosting namespace: SERVICE
 )
 
 // Client is one more user of the API server. Its Secret has a kubeconfig, and beside it the
 // certificate and key or the token, and the bundle that verifies the server.
-type Client struct {
+type Client = struct {
 	// Name is the name of the Secret.
 	Name string
 	// User defaults to Name.

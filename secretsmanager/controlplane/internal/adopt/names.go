@@ -1,4 +1,4 @@
-package controlplane
+package adopt
 
 import (
 	"bytes"
@@ -8,31 +8,33 @@ import (
 	"github.com/planekeys/planekeys/internal/hostname"
 	"github.com/planekeys/planekeys/kubeconfig"
 	"github.com/planekeys/planekeys/pki"
+	"github.com/planekeys/planekeys/secretsmanager/controlplane/internal/declare"
+	"github.com/planekeys/planekeys/secretsmanager/controlplane/internal/machine"
 )
 
 // checkNames refuses a Config whose new certificates would lack a name by which the cluster is known.
 // A leaf that is missing or damaged says nothing, since nobody can rely on it.
 func (d kubeadmDir) checkNames() {
 	// The files that are written anew dial the endpoint, so an address that only they use can go.
-	own := d.kubeconfigAt(Scheduler).Server
-	d.checkHosts(APIServer, "Hosts, or correct Endpoint, ServiceCIDRs or ClusterDomain", d.apiServerHosts(), func(host string) bool {
+	own := d.kubeconfigAt(declare.Scheduler).Server
+	d.checkHosts(declare.APIServer, "Hosts, or correct Endpoint, ServiceCIDRs or ClusterDomain", d.APIServerNames(), func(host string) bool {
 		server, _ := hostname.ParseEndpoint(own)
-		return host != server.Host || own == d.kubeconfigAt(Admin).Server
+		return host != server.Host || own == d.kubeconfigAt(declare.Admin).Server
 	})
 	if !d.ExternalEtcd {
 		pod := d.peek("manifests/etcd.yaml")
-		for _, name := range []string{etcdServer, etcdPeer} {
-			d.checkHosts(name, "EtcdHosts", d.etcdHosts(), func(host string) bool { return bytes.Contains(pod, []byte(host)) })
+		for _, name := range []string{declare.EtcdServer, declare.EtcdPeer} {
+			d.checkHosts(name, "EtcdHosts", d.EtcdNames(), func(host string) bool { return bytes.Contains(pod, []byte(host)) })
 		}
 	}
-	node, named := strings.CutPrefix(d.kubeconfigAt(kubelet).User.Name, "system:node:")
-	if named && node != d.NodeName && d.spec(kubelet) != nil {
-		d.refuse("%s is that of the node %.300q: set Config.NodeName", confPath(kubelet), node)
+	node, named := strings.CutPrefix(d.kubeconfigAt(declare.Kubelet).User.Name, "system:node:")
+	if named && node != d.NodeName && d.spec(declare.Kubelet) != nil {
+		d.refuse("%s is that of the node %.300q: set Config.NodeName", machine.ConfPath(declare.Kubelet), node)
 	}
 }
 
 func (d kubeadmDir) checkHosts(name, field string, wanted []string, used func(host string) bool) {
-	path := basePath(name) + ".crt"
+	path := machine.BasePath(name) + ".crt"
 	certs, err := pki.ParseCertificates(d.peek(path))
 	if err != nil {
 		return
@@ -51,7 +53,7 @@ func (d kubeadmDir) checkHosts(name, field string, wanted []string, used func(ho
 }
 
 func (d kubeadmDir) kubeconfigAt(name string) *kubeconfig.Info {
-	if info, err := kubeconfig.Inspect(d.peek(confPath(name))); err == nil {
+	if info, err := kubeconfig.Inspect(d.peek(machine.ConfPath(name))); err == nil {
 		return info
 	}
 	return &kubeconfig.Info{}

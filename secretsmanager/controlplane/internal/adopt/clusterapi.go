@@ -1,4 +1,4 @@
-package controlplane
+package adopt
 
 import (
 	"errors"
@@ -8,13 +8,11 @@ import (
 
 	"github.com/planekeys/planekeys/internal/hostname"
 	"github.com/planekeys/planekeys/secretsmanager"
+	"github.com/planekeys/planekeys/secretsmanager/controlplane/internal/declare"
 )
 
-// FromClusterAPI is [FromKubeadm] for the Secrets in the namespace of a Cluster API cluster. It takes
-// CLUSTER-ca, -proxy, -etcd and -sa. If etcd's CA has no key, it also takes
-// CLUSTER-apiserver-etcd-client. Cluster API does not know whether a cluster is encrypted, so
-// encryption may not be nil.
-func FromClusterAPI(config Config, cluster string, secrets []corev1.Secret, encryption secretsmanager.Material) ([]secretsmanager.Adoption, error) {
+// FromClusterAPI reads the Secrets of a Cluster API cluster.
+func FromClusterAPI(config declare.Config, cluster string, secrets []corev1.Secret, encryption secretsmanager.Material) ([]secretsmanager.Adoption, error) {
 	a, err := newAdopter(config)
 	if err != nil {
 		return nil, err
@@ -28,14 +26,14 @@ func FromClusterAPI(config Config, cluster string, secrets []corev1.Secret, encr
 		return nil, err
 	}
 	const cert, key = corev1.TLSCertKey, corev1.TLSPrivateKeyKey
-	for _, ca := range [][2]string{{CA, "ca"}, {FrontProxyCA, "proxy"}, {EtcdCA, "etcd"}} {
+	for _, ca := range [][2]string{{declare.CA, "ca"}, {declare.FrontProxyCA, "proxy"}, {declare.EtcdCA, "etcd"}} {
 		a.require(ca[0], secretNamed(prefix+ca[1]), list.pair(prefix+ca[1], cert, key, foundCA))
 	}
 	// Here tls.crt is a public key.
-	a.require(ServiceAccountKey, secretNamed(prefix+"sa"), list.pair(prefix+"sa", key, cert, foundSigningKey))
-	a.place(EncryptionKey, a.encryption(encryption, nil))
+	a.require(declare.ServiceAccountKey, secretNamed(prefix+"sa"), list.pair(prefix+"sa", key, cert, foundSigningKey))
+	a.place(declare.EncryptionKey, a.encryption(encryption, nil))
 	a.leaves(func(spec secretsmanager.Spec) *found {
-		if spec.SecretName() != etcdClient {
+		if spec.SecretName() != declare.EtcdClient {
 			return nil
 		}
 		return list.pair(prefix+"apiserver-etcd-client", cert, key, foundLeaf)

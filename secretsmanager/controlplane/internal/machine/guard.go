@@ -1,4 +1,4 @@
-package controlplane
+package machine
 
 import (
 	"bytes"
@@ -18,15 +18,17 @@ import (
 
 	"github.com/planekeys/planekeys/internal/text"
 	"github.com/planekeys/planekeys/secretsmanager"
+	"github.com/planekeys/planekeys/secretsmanager/controlplane/internal/declare"
 )
 
 // versionsFile records the version of each secret that rotates in phases, as it was last written.
 const versionsFile = ".planekeys-versions.json"
 
-const maxFileSize = 1 << 20
+// MaxFileSize is the limit of a file that is read.
+const MaxFileSize = 1 << 20
 
 // UnknownRootError means that a directory has keys that the store has never held, so writing there
-// could destroy their only copy. It wraps [secretsmanager.ErrRefused].
+// could destroy their only copy.
 type UnknownRootError struct {
 	Name string // of the root
 	Path string // of the file
@@ -37,12 +39,7 @@ func (e *UnknownRootError) Error() string {
 		e.Path, e.Name)
 }
 
-// Unwrap returns [secretsmanager.ErrRefused].
-func (*UnknownRootError) Unwrap() error { return secretsmanager.ErrRefused }
-
-// CheckKubeadm makes the checks of [WriteKubeadm] against a store as it is, and writes nothing. Call
-// it before Generate: with a lost store, Generate would make new roots, and those would stand in the
-// way of adopting the directory's.
+// CheckKubeadm makes the checks of WriteKubeadm against a store, and writes nothing.
 func CheckKubeadm(ctx context.Context, dir string, store secretsmanager.Store) error {
 	stored := map[string]*corev1.Secret{}
 	for _, f := range layout() {
@@ -62,7 +59,7 @@ func CheckKubeadm(ctx context.Context, dir string, store secretsmanager.Store) e
 	return err
 }
 
-func (f layoutFile) versioned() bool { return f.root || f.secret == StaticTokens }
+func (f layoutFile) versioned() bool { return f.root || f.secret == declare.StaticTokens }
 
 // guard returns an error unless the directory may be overwritten with the stored secrets, of which
 // an absent one is nil. Otherwise it returns the new content of the versions file.
@@ -127,5 +124,5 @@ func readIfExists(path string) ([]byte, error) {
 		return nil, err
 	}
 	defer func() { _ = f.Close() }()
-	return io.ReadAll(io.LimitReader(f, maxFileSize+1))
+	return io.ReadAll(io.LimitReader(f, MaxFileSize+1))
 }

@@ -1,4 +1,4 @@
-package controlplane
+package adopt
 
 import (
 	"bytes"
@@ -11,16 +11,11 @@ import (
 
 	"github.com/planekeys/planekeys/pki"
 	"github.com/planekeys/planekeys/secretsmanager"
+	"github.com/planekeys/planekeys/secretsmanager/controlplane/internal/declare"
 )
 
-// FromGardener is [FromKubeadm] for the Secrets in the namespace of a Gardener control plane. It
-// takes every root of the gardenlet's secrets manager, the static tokens, the users' monitoring
-// password and the VPN's TLS-auth key. Extensions keep their own. A CA that has no role here must be
-// named in [Config.KeptCAs], and the error lists what config lacks.
-//
-// A rotation that is under way goes on: each root is in the phase in which Gardener's components
-// have it. If encryption is nil, it comes from the newest Secret with the API server's configuration.
-func FromGardener(config Config, secrets []corev1.Secret, encryption secretsmanager.Material) ([]secretsmanager.Adoption, error) {
+// FromGardener reads the Secrets of a Gardener control plane.
+func FromGardener(config declare.Config, secrets []corev1.Secret, encryption secretsmanager.Material) ([]secretsmanager.Adoption, error) {
 	a, err := newAdopter(config)
 	if err != nil {
 		return nil, err
@@ -39,19 +34,19 @@ func FromGardener(config Config, secrets []corev1.Secret, encryption secretsmana
 	g.takeCAs()
 
 	const signingKey = "service-account-key"
-	a.require(ServiceAccountKey, labelled(signingKey), g.switched(signingKey, func(s *corev1.Secret) secretsmanager.Material {
+	a.require(declare.ServiceAccountKey, labelled(signingKey), g.switched(signingKey, func(s *corev1.Secret) secretsmanager.Material {
 		return secretsmanager.Material{secretsmanager.DataSigningKey: s.Data["id_rsa"]}
 	}))
-	a.place(SSHKeyPair, g.switched("ssh-keypair", func(s *corev1.Secret) secretsmanager.Material {
+	a.place(declare.SSHKeyPair, g.switched("ssh-keypair", func(s *corev1.Secret) secretsmanager.Material {
 		return secretsmanager.Material{corev1.SSHAuthPrivateKey: s.Data["id_rsa"], secretsmanager.DataAuthorizedKeys: s.Data["id_rsa.pub"]}
 	}))
-	a.place(EncryptionKey, g.encryptionKey(encryption))
+	a.place(declare.EncryptionKey, g.encryptionKey(encryption))
 
 	// Gardener replaces these with no overlap.
 	if s := g.newest("kube-apiserver-static-token", 1); s != nil {
 		a.tokens(secretNamed(s[0].Name), s[0].Data[secretsmanager.DataStaticTokens])
 	}
-	for _, other := range [][2]string{{usersLogin, "observability-ingress-users"}, {vpnTLSAuth, "vpn-seed-server-tlsauth"}} {
+	for _, other := range [][2]string{{declare.UsersLogin, "observability-ingress-users"}, {declare.VPNTLSAuth, "vpn-seed-server-tlsauth"}} {
 		if s := g.newest(other[1], 1); s != nil {
 			a.offer(other[0], finding(secretNamed(s[0].Name), s[0].Data))
 		}
@@ -106,8 +101,8 @@ func (f *found) unswitch() { f.Data, f.Next, f.Previous = f.Previous[0], f.Data,
 
 func (g gardenerSet) takeCAs() {
 	roles := map[string]string{
-		"ca": CA, "ca-client": ClientCA, "ca-front-proxy": FrontProxyCA, "ca-etcd": EtcdCA, "ca-etcd-peer": EtcdPeerCA,
-		"ca-kubelet": KubeletCA, "ca-metrics-server": MetricsServerCA, "ca-vpn": VPNCA,
+		"ca": declare.CA, "ca-client": declare.ClientCA, "ca-front-proxy": declare.FrontProxyCA, "ca-etcd": declare.EtcdCA, "ca-etcd-peer": declare.EtcdPeerCA,
+		"ca-kubelet": declare.KubeletCA, "ca-metrics-server": declare.MetricsServerCA, "ca-vpn": declare.VPNCA,
 	}
 	names := slices.Collect(maps.Keys(roles))
 	for name, secrets := range g.byName {
@@ -121,11 +116,11 @@ func (g gardenerSet) takeCAs() {
 	for _, name := range slices.Compact(names) {
 		f, role := g.authority(name), roles[name]
 		switch {
-		case role == CA || role == FrontProxyCA || role == EtcdCA || f == nil && g.byName[name+"-bundle"] != nil:
+		case role == declare.CA || role == declare.FrontProxyCA || role == declare.EtcdCA || f == nil && g.byName[name+"-bundle"] != nil:
 			g.require(cmp.Or(role, name), labelled(name), f)
 		case role == "":
 			g.keep(name, f, false)
-		case role == KubeletCA && f == nil && g.byName["kube-apiserver-kubelet"] == nil:
+		case role == declare.KubeletCA && f == nil && g.byName["kube-apiserver-kubelet"] == nil:
 			g.taken[role] = nil // a cluster without workers has no kubelets to cut off
 		default:
 			g.place(role, f)

@@ -1,4 +1,4 @@
-package controlplane
+package declare
 
 import (
 	"slices"
@@ -17,21 +17,22 @@ func serviceNames(service, namespace, domain string) []string {
 }
 
 // hostedNames returns the names of a Service in the control plane's own namespace.
-func (p *plane) hostedNames(service string) []string {
+func (p *Plane) hostedNames(service string) []string {
 	return serviceNames(service, p.Namespace, p.HostingDomain)
 }
 
 // localHosts returns the names of the machine that a server runs on.
-func (p *plane) localHosts() []string {
+func (p *Plane) localHosts() []string {
 	if p.Identities == Kubeadm {
 		return []string{"localhost", "127.0.0.1", "::1", p.NodeName}
 	}
 	return []string{"localhost", "127.0.0.1", "::1"}
 }
 
-func (p *plane) apiServerHosts() []string {
-	hosts := slices.Concat(p.localHosts(), serviceNames("kubernetes", "default", p.ClusterDomain), []string{p.external.Host, p.internal.Host}, p.Hosts)
-	for _, prefix := range p.services {
+// APIServerNames returns the hosts of the API server's certificate.
+func (p *Plane) APIServerNames() []string {
+	hosts := slices.Concat(p.localHosts(), serviceNames("kubernetes", "default", p.ClusterDomain), []string{p.External.Host, p.internal.Host}, p.Hosts)
+	for _, prefix := range p.Services {
 		hosts = append(hosts, prefix.Addr().Next().String())
 	}
 	if p.Namespace != "" {
@@ -46,7 +47,8 @@ func (p *plane) apiServerHosts() []string {
 	return hosts
 }
 
-func (p *plane) etcdHosts() []string {
+// EtcdNames returns the hosts of etcd's certificates.
+func (p *Plane) EtcdNames() []string {
 	hosts := append(p.localHosts(), p.EtcdHosts...)
 	switch {
 	case p.Identities == Gardener:
@@ -58,7 +60,7 @@ func (p *plane) etcdHosts() []string {
 }
 
 // serverURL returns the API server's address for the clients of a scope.
-func (p *plane) serverURL(scope Scope) string {
+func (p *Plane) serverURL(scope Scope) string {
 	switch scope {
 	case ScopeInternal:
 		return p.internal.URL()
@@ -67,15 +69,15 @@ func (p *plane) serverURL(scope Scope) string {
 	case ScopeLocal:
 		return p.serviceURL(p.ServiceName)
 	default:
-		return p.external.URL()
+		return p.External.URL()
 	}
 }
 
-func (p *plane) serviceURL(host string) string {
+func (p *Plane) serviceURL(host string) string {
 	switch {
 	case p.Namespace == "":
-		return p.external.URL()
-	case p.ServicePort == httpsPort:
+		return p.External.URL()
+	case p.ServicePort == HTTPSPort:
 		return hostname.Endpoint{Host: host}.URL()
 	}
 	return hostname.Endpoint{Host: host, Port: p.ServicePort}.URL()

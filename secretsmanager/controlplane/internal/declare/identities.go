@@ -1,8 +1,8 @@
-package controlplane
+package declare
 
 // subject is the common name and organizations of a certificate, or the user and groups of a client.
 type subject struct {
-	name   string
+	Name   string
 	groups []string
 }
 
@@ -15,7 +15,7 @@ type identitySet struct {
 	// caNames are the common names of the CAs whose name is not that of their Secret.
 	caNames map[string]string
 
-	apiServer, kubeletClient, frontProxyClient, etcdClient subject
+	apiServer, kubeletClient, FrontProxyClient, etcdClient subject
 
 	componentGroups []string // of the controller manager and the scheduler
 	ingressGroups   []string
@@ -27,14 +27,14 @@ func identitiesOf(identities Identities) identitySet {
 	case Gardener:
 		return identitySet{
 			cas:         []string{KubeletCA, MetricsServerCA},
-			servicePort: httpsPort,
+			servicePort: HTTPSPort,
 			caNames: map[string]string{
 				CA: "kubernetes", EtcdCA: "etcd", FrontProxyCA: "front-proxy", KubeletCA: "kubelet",
 				MetricsServerCA: "metrics-server", KonnectivityCA: "konnectivity-server",
 			},
 			apiServer:        as("system:apiserver"),
 			kubeletClient:    as("system:kube-apiserver:kubelet"),
-			frontProxyClient: as("system:kube-aggregator"),
+			FrontProxyClient: as("system:kube-aggregator"),
 			etcdClient:       as("etcd-client"),
 			ingressGroups:    []string{"gardener.cloud:monitoring:ingress"},
 			vpaPrefix:        "gardener.cloud:vpa:",
@@ -50,7 +50,7 @@ func identitiesOf(identities Identities) identitySet {
 			},
 			apiServer:        as("kubernetes", "kubernetes"),
 			kubeletClient:    as("system:kube-apiserver", "kubernetes"),
-			frontProxyClient: as("system:openshift-aggregator", "kubernetes"),
+			FrontProxyClient: as("system:openshift-aggregator", "kubernetes"),
 			etcdClient:       as("etcd-client", "kubernetes"),
 			componentGroups:  []string{"kubernetes"},
 			vpaPrefix:        "system:vpa:",
@@ -60,8 +60,8 @@ func identitiesOf(identities Identities) identitySet {
 			servicePort:      6443,
 			caNames:          map[string]string{CA: "kubernetes"},
 			apiServer:        as("kube-apiserver"),
-			kubeletClient:    as("kube-apiserver-kubelet-client", clusterAdmins),
-			frontProxyClient: as("front-proxy-client"),
+			kubeletClient:    as("kube-apiserver-kubelet-client", ClusterAdmins),
+			FrontProxyClient: as("front-proxy-client"),
 			etcdClient:       as("kube-apiserver-etcd-client"),
 			vpaPrefix:        "system:vpa:",
 		}
@@ -69,16 +69,16 @@ func identitiesOf(identities Identities) identitySet {
 }
 
 func (b *builder) addKubeadmClients() {
-	b.login(Admin, AdminCA, ScopeExternal, as("kubernetes-admin", clusterAdmins))
-	b.login(superAdmin, AdminCA, ScopeExternal, as("kubernetes-super-admin", masters))
-	b.login(kubelet, ClientCA, ScopeInternal, as("system:node:"+b.NodeName, "system:nodes"))
+	b.login(Admin, AdminCA, ScopeExternal, as("kubernetes-admin", ClusterAdmins))
+	b.login(SuperAdmin, AdminCA, ScopeExternal, as("kubernetes-super-admin", Masters))
+	b.login(Kubelet, ClientCA, ScopeInternal, as("system:node:"+b.NodeName, "system:nodes"))
 }
 
 func (b *builder) addGardenerClients() {
 	const monitoring, watchdog = "gardener.cloud:monitoring", "gardener.cloud:system:dependency-watchdog"
-	b.login("gardener", AdminCA, ScopeInternal, as("gardener", masters))
-	b.login("gardener-internal", AdminCA, ScopeService, as("gardener", masters))
-	b.login("gardener-resource-manager", AdminCA, ScopeLocal, as("gardener.cloud:system:gardener-resource-manager", masters))
+	b.login("gardener", AdminCA, ScopeInternal, as("gardener", Masters))
+	b.login("gardener-internal", AdminCA, ScopeService, as("gardener", Masters))
+	b.login("gardener-resource-manager", AdminCA, ScopeLocal, as("gardener.cloud:system:gardener-resource-manager", Masters))
 	b.login("cluster-autoscaler", ClientCA, ScopeLocal, as("system:cluster-autoscaler"))
 	b.login("kube-proxy", ClientCA, ScopeInternal, as("system:kube-proxy"))
 	b.login("cloud-config-downloader", ClientCA, ScopeInternal, as("cloud-config-downloader"))
@@ -93,7 +93,7 @@ func (b *builder) addGardenerClients() {
 }
 
 func (b *builder) addOpenShiftClients() {
-	b.login(Admin, AdminCA, ScopeExternal, as("system:admin", masters))
+	b.login(Admin, AdminCA, ScopeExternal, as("system:admin", Masters))
 	bootstrap := b.certified("kas-bootstrap-client", ClientCA, ScopeInternal, serviceAccount("openshift-machine-config-operator", "node-bootstrapper"))
 	bootstrap.Labels = b.scopeLabel("bootstrap")
 	b.add(bootstrap)

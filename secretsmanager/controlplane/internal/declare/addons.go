@@ -1,4 +1,4 @@
-package controlplane
+package declare
 
 import (
 	"cmp"
@@ -16,22 +16,22 @@ import (
 func (b *builder) addTunnel() {
 	switch b.Tunnel {
 	case ReversedVPN:
-		b.addVPN(vpnSeedServer, b.hostedNames(vpnSeedServer))
+		b.addVPN(VPNSeedServer, b.hostedNames(VPNSeedServer))
 		if b.VPNClients == 0 {
-			b.client(vpnShootClient, VPNCA, as(vpnShootClient))
+			b.client(VPNShootClient, VPNCA, as(VPNShootClient))
 		}
 		for i := range b.VPNClients {
-			name := vpnShootClient + "-" + strconv.Itoa(i)
+			name := VPNShootClient + "-" + strconv.Itoa(i)
 			b.client(name, VPNCA, as(name))
 		}
 	case LegacyVPN:
-		b.addVPN(vpnShootServer, serviceNames("vpn-shoot", "kube-system", b.ClusterDomain))
-		b.client(vpnSeed, VPNCA, as(vpnSeed))
+		b.addVPN(VPNShootServer, serviceNames("vpn-shoot", "kube-system", b.ClusterDomain))
+		b.client(VPNSeed, VPNCA, as(VPNSeed))
 	case Konnectivity:
 		b.authority(KonnectivityCA)
-		b.server(konnectivity, CA, as(konnectivity), append(b.hostedNames(konnectivity), b.internal.Host))
-		b.client(konnectivityDial, KonnectivityCA, as(APIServer))
-		login := b.withToken(konnectivityLogin, ScopeLocal, as("system:konnectivity-server"), "")
+		b.server(KonnectivityServer, CA, as(KonnectivityServer), append(b.hostedNames(KonnectivityServer), b.internal.Host))
+		b.client(KonnectivityDial, KonnectivityCA, as(APIServer))
+		login := b.withToken(KonnectivityLogin, ScopeLocal, as("system:konnectivity-server"), "")
 		login.Server = b.serviceURL(b.ServiceName + "." + b.Namespace)
 		b.add(login)
 	}
@@ -39,7 +39,7 @@ func (b *builder) addTunnel() {
 
 func (b *builder) addVPN(server string, hosts []string) {
 	b.authority(VPNCA)
-	b.add(secretsmanager.TLSAuthSpec{Name: vpnTLSAuth})
+	b.add(secretsmanager.TLSAuthSpec{Name: VPNTLSAuth})
 	b.server(server, VPNCA, as(server), hosts)
 }
 
@@ -47,11 +47,11 @@ func (b *builder) addVPN(server string, hosts []string) {
 func (b *builder) addOwner() {
 	var password string
 	if b.BasicAuth {
-		password = basicAuth
-		b.add(secretsmanager.BasicAuthSpec{Name: basicAuth, CSV: true, Groups: []string{masters}})
+		password = BasicAuth
+		b.add(secretsmanager.BasicAuthSpec{Name: BasicAuth, CSV: true, Groups: []string{Masters}})
 	}
 	if b.UserKubeconfig {
-		b.add(b.withToken(UserKubeconfig, ScopeExternal, as("system:cluster-admin", masters), password))
+		b.add(b.withToken(UserKubeconfig, ScopeExternal, as("system:cluster-admin", Masters), password))
 	}
 }
 
@@ -60,13 +60,13 @@ func (b *builder) addVPA() {
 		return
 	}
 	for _, component := range []string{"admission-controller", "recommender", "updater"} {
-		b.token("vpa-"+component, as(b.set.vpaPrefix+component), nil)
+		b.token("vpa-"+component, as(b.Set.vpaPrefix+component), nil)
 	}
 	hosts := serviceNames("vpa-webhook", b.Namespace, b.HostingDomain)
 	if b.Namespace == "" {
 		hosts = serviceNames("vpa-webhook", "kube-system", b.ClusterDomain)
 	}
-	b.server(vpaWebhook, CA, as(hosts[2]), hosts) // the name that ends in .svc
+	b.server(VPAWebhook, CA, as(hosts[2]), hosts) // the name that ends in .svc
 }
 
 func (b *builder) addMonitoring() error {
@@ -76,18 +76,18 @@ func (b *builder) addMonitoring() error {
 	for _, key := range slices.Sorted(maps.Keys(b.Monitoring)) {
 		field, hosts := fmt.Sprintf("Monitoring[%.100q]", key), b.Monitoring[key]
 		name, err := dnsLabel(key)
-		if err := errors.Join(fieldError(field, err), readList(field, &hosts, hostname.Pattern)); err != nil {
+		if err := errors.Join(FieldError(field, err), ReadList(field, &hosts, hostname.Pattern)); err != nil {
 			return err
 		}
 		if len(hosts) == 0 {
 			return fmt.Errorf("field %s: has no host", field)
 		}
-		spec := b.certificate(name+"-tls", CA, as(name, b.set.ingressGroups...), pki.ServerAuth, hosts)
+		spec := b.certificate(name+"-tls", CA, as(name, b.Set.ingressGroups...), pki.ServerAuth, hosts)
 		// Browsers see this one, and Apple's refuse a lifetime over 825 days from any CA.
 		spec.Validity = min(cmp.Or(b.Validity, 2*pki.DefaultValidity), 2*pki.DefaultValidity)
 		b.add(spec)
 	}
-	b.add(secretsmanager.BasicAuthSpec{Name: operatorsLogin})
-	b.add(secretsmanager.BasicAuthSpec{Name: usersLogin})
+	b.add(secretsmanager.BasicAuthSpec{Name: OperatorsLogin})
+	b.add(secretsmanager.BasicAuthSpec{Name: UsersLogin})
 	return nil
 }

@@ -1,4 +1,4 @@
-package controlplane
+package adopt
 
 import (
 	"errors"
@@ -11,22 +11,14 @@ import (
 
 	"github.com/planekeys/planekeys/kubeconfig"
 	"github.com/planekeys/planekeys/secretsmanager"
+	"github.com/planekeys/planekeys/secretsmanager/controlplane/internal/declare"
+	"github.com/planekeys/planekeys/secretsmanager/controlplane/internal/machine"
 )
 
 const apiServerManifest = "manifests/kube-apiserver.yaml"
 
-// FromKubeadm reads a directory in the layout of /etc/kubernetes, such as os.DirFS("/etc/kubernetes"),
-// for [secretsmanager.Manager.Adopt]. It takes the CAs and the service-account key, and the static
-// tokens and the SSH key if they are where [WriteKubeadm] puts them. Of a CA that has no key file, it
-// also takes the certificates and kubeconfigs, which cannot be issued again. The others
-// are issued anew, so config must have the node's name and the hosts by which the servers are known.
-//
-// encryption is [Encrypted] or [secretsmanager.Unencrypted]. It may be nil only if the directory has
-// an encryption-config.yaml.
-//
-// Like all From functions it writes nothing. If a root is missing, damaged, encrypted or has no
-// place in the set of config, the error wraps [secretsmanager.ErrRefused] and names each such file.
-func FromKubeadm(config Config, dir fs.FS, encryption secretsmanager.Material) ([]secretsmanager.Adoption, error) {
+// FromKubeadm reads a directory in the layout of /etc/kubernetes.
+func FromKubeadm(config declare.Config, dir fs.FS, encryption secretsmanager.Material) ([]secretsmanager.Adoption, error) {
 	a, err := newAdopter(config)
 	if err != nil {
 		return nil, err
@@ -35,42 +27,42 @@ func FromKubeadm(config Config, dir fs.FS, encryption secretsmanager.Material) (
 		return nil, errors.New("there is no directory to adopt")
 	}
 	d := kubeadmDir{a, dir}
-	for _, ca := range []string{CA, FrontProxyCA, EtcdCA} {
-		a.require(ca, basePath(ca)+".crt", d.authority(ca))
+	for _, ca := range []string{declare.CA, declare.FrontProxyCA, declare.EtcdCA} {
+		a.require(ca, machine.BasePath(ca)+".crt", d.authority(ca))
 	}
-	for _, ca := range []string{ClientCA, KubeletCA, EtcdPeerCA} {
+	for _, ca := range []string{declare.ClientCA, declare.KubeletCA, declare.EtcdPeerCA} {
 		a.place(ca, d.authority(ca))
 	}
-	if bundle := d.read(clientCAsFile); bundle != nil {
-		a.clientTrust(clientCAsFile, bundle)
+	if bundle := d.read(machine.ClientCAsFile); bundle != nil {
+		a.clientTrust(machine.ClientCAsFile, bundle)
 	}
 
 	var signingKey, ownEncryption *found
-	if key := d.read(saKeyFile); key != nil {
-		signingKey = foundSigningKey(saKeyFile+" with "+saPublicFile, key, d.read(saPublicFile))
+	if key := d.read(machine.SAKeyFile); key != nil {
+		signingKey = foundSigningKey(machine.SAKeyFile+" with "+machine.SAPublicFile, key, d.read(machine.SAPublicFile))
 	}
-	a.require(ServiceAccountKey, saKeyFile, signingKey)
-	if key, accepted := d.read(sshKeyFile), d.read(sshAuthorityFile); key != nil {
-		a.place(SSHKeyPair, finding(sshKeyFile+" with "+sshAuthorityFile,
+	a.require(declare.ServiceAccountKey, machine.SAKeyFile, signingKey)
+	if key, accepted := d.read(machine.SSHKeyFile), d.read(machine.SSHAuthorityFile); key != nil {
+		a.place(declare.SSHKeyPair, finding(machine.SSHKeyFile+" with "+machine.SSHAuthorityFile,
 			secretsmanager.Material{corev1.SSHAuthPrivateKey: key, secretsmanager.DataAuthorizedKeys: accepted}))
 	} else if accepted != nil {
-		a.require(SSHKeyPair, sshKeyFile, nil)
+		a.require(declare.SSHKeyPair, machine.SSHKeyFile, nil)
 	}
-	if file := d.read(tokensFile); file != nil {
-		a.tokens(tokensFile, file)
+	if file := d.read(machine.TokensFile); file != nil {
+		a.tokens(machine.TokensFile, file)
 	} else if d.startsWith("token-auth-file") {
-		a.refuse("%s has --token-auth-file: copy that file to %s, so that its tokens are kept", apiServerManifest, tokensFile)
+		a.refuse("%s has --token-auth-file: copy that file to %s, so that its tokens are kept", apiServerManifest, machine.TokensFile)
 	}
 
-	if file := d.read(encryptionFile); file != nil {
-		ownEncryption = finding(encryptionFile, Encrypted(file))
+	if file := d.read(machine.EncryptionFile); file != nil {
+		ownEncryption = finding(machine.EncryptionFile, Encrypted(file))
 	}
 	f := a.encryption(encryption, ownEncryption)
 	if f != nil && ownEncryption == nil && d.startsWith("encryption-provider-config") &&
 		slices.Equal(f.Data[secretsmanager.DataEncryptionConfig], secretsmanager.Unencrypted()[secretsmanager.DataEncryptionConfig]) {
 		a.refuse("%s has --encryption-provider-config, so the cluster is not unencrypted: pass Encrypted with that file", apiServerManifest)
 	}
-	a.place(EncryptionKey, f)
+	a.place(declare.EncryptionKey, f)
 	a.leaves(d.leaf)
 	d.checkNames()
 	return a.finish()
@@ -87,16 +79,16 @@ func (d kubeadmDir) read(path string) []byte {
 	var data []byte
 	file, err := d.Open(path)
 	if err == nil {
-		data, err = io.ReadAll(io.LimitReader(file, maxFileSize+1))
+		data, err = io.ReadAll(io.LimitReader(file, machine.MaxFileSize+1))
 		_ = file.Close()
 	}
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 	case err != nil:
 		d.refuse("%s: %w", path, err)
-	case len(data) > maxFileSize:
+	case len(data) > machine.MaxFileSize:
 		d.refuse("%s is over the limit of 1 MiB", path)
-	case len(data) == 0 && path != tokensFile:
+	case len(data) == 0 && path != machine.TokensFile:
 		d.refuse("%s is empty", path)
 	default:
 		return data
@@ -110,13 +102,13 @@ func (d kubeadmDir) startsWith(flag string) bool {
 }
 
 func (d kubeadmDir) authority(name string) *found {
-	base := basePath(name)
+	base := machine.BasePath(name)
 	switch cert, key := d.read(base+".crt"), d.read(base+".key"); {
 	case key != nil && cert != nil:
 		return foundCA(base+".crt with "+base+".key", cert, key)
 	case cert != nil:
 		return foundCA(base+".crt", cert, nil)
-	case key != nil && slices.Contains(extraCAs(), name):
+	case key != nil && slices.Contains(declare.ExtraCAs(), name):
 		d.require(name, base+".crt", nil)
 	}
 	return nil
@@ -125,10 +117,10 @@ func (d kubeadmDir) authority(name string) *found {
 // leaf returns nil for a credential that is not there, or that a kubeconfig only refers to.
 func (d kubeadmDir) leaf(spec secretsmanager.Spec) *found {
 	if _, ok := spec.(secretsmanager.KubeconfigSpec); ok {
-		path := confPath(spec.SecretName())
+		path := machine.ConfPath(spec.SecretName())
 		return d.embedded(path, d.read(path))
 	}
-	base := basePath(spec.SecretName())
+	base := machine.BasePath(spec.SecretName())
 	if cert := d.read(base + ".crt"); cert != nil {
 		return foundLeaf(base+".crt with "+base+".key", cert, d.read(base+".key"))
 	}

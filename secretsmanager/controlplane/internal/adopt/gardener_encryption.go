@@ -1,4 +1,4 @@
-package controlplane
+package adopt
 
 import (
 	"encoding/base64"

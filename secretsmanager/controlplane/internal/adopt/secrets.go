@@ -1,4 +1,4 @@
-package controlplane
+package adopt
 
 import (
 	"fmt"

@@ -1,4 +1,4 @@
-package controlplane
+package declare
 
 import (
 	"cmp"
@@ -17,32 +17,33 @@ import (
 const (
 	defaultDomain = "cluster.local"
 	maxVPNClients = 100
-	httpsPort     = 443
+	HTTPSPort     = 443
 )
 
-// plane is a Config in normal form, with its defaults filled in.
-type plane struct {
+// Plane is a Config in normal form, with its defaults filled in.
+type Plane struct {
 	Config
-	set                identitySet
-	external, internal hostname.Endpoint
-	services           []netip.Prefix
+	Set                identitySet
+	External, internal hostname.Endpoint
+	Services           []netip.Prefix
 }
 
-// normalize checks what the manager cannot, or could not name by its field in Config.
-func (c Config) normalize() (*plane, error) {
-	p := &plane{Config: c}
+// Normalize checks what the manager cannot, or could not name by its field in Config.
+func (c Config) Normalize() (*Plane, error) {
+	p := &Plane{Config: c}
 	if err := errors.Join(p.readChoices(), p.readKeys(), p.readAddresses(), p.readHosting()); err != nil {
 		return nil, err
 	}
 	if p.Identities == OpenShift && p.NodeInternalIP == "" {
-		if p.NodeInternalIP = "172.20.0.1"; p.services[0].Addr().Is6() {
+		if p.NodeInternalIP = "172.20.0.1"; p.Services[0].Addr().Is6() {
 			p.NodeInternalIP = "fd00::1"
 		}
 	}
 	return p, nil
 }
 
-func fieldError(field string, err error) error {
+// FieldError puts the name of a field before an error, which may be nil.
+func FieldError(field string, err error) error {
 	if err == nil {
 		return nil
 	}
@@ -65,14 +66,14 @@ func read(field string, value *string, fallback string, normal func(string) (str
 		return nil
 	}
 	*value, err = normal(*value)
-	return fieldError(field, err)
+	return FieldError(field, err)
 }
 
 // maxEntries is as many hosts as a certificate can have. No other list needs more.
 const maxEntries = 1000
 
-// readList replaces a list with a new one that has the entries that are not empty, in normal form.
-func readList(field string, list *[]string, normal func(string) (string, error)) error {
+// ReadList replaces a list with a new one that has the entries that are not empty, in normal form.
+func ReadList(field string, list *[]string, normal func(string) (string, error)) error {
 	if len(*list) > maxEntries {
 		return fmt.Errorf("field %s: has %d entries, over the limit of %d", field, len(*list), maxEntries)
 	}
@@ -89,7 +90,8 @@ func readList(field string, list *[]string, normal func(string) (string, error))
 	return nil
 }
 
-func trimmed(s string) (string, error) { return hostname.Trim(s), nil }
+// Trimmed is the normal form of free text.
+func Trimmed(s string) (string, error) { return hostname.Trim(s), nil }
 
 func dnsLabel(s string) (string, error) {
 	label := strings.ToLower(hostname.Trim(s))
@@ -107,22 +109,23 @@ func ipAddress(s string) (string, error) {
 	return ip.String(), nil
 }
 
-func extraCAs() []string {
+// ExtraCAs returns the names that Config.ExtraCAs may have.
+func ExtraCAs() []string {
 	return []string{ClientCA, ControlPlaneCA, AdminCA, KubeletCA, EtcdPeerCA, MetricsServerCA}
 }
 
-func (p *plane) readChoices() error {
+func (p *Plane) readChoices() error {
 	errs := []error{
 		choose("Identities", &p.Identities, Kubeadm, Gardener, OpenShift),
 		choose("Tunnel", &p.Tunnel, "none", ReversedVPN, LegacyVPN, Konnectivity),
-		readList("KeptCAs", &p.KeptCAs, dnsLabel),
-		readList("KeptClientCAs", &p.KeptClientCAs, dnsLabel),
+		ReadList("KeptCAs", &p.KeptCAs, dnsLabel),
+		ReadList("KeptClientCAs", &p.KeptClientCAs, dnsLabel),
 	}
 	p.Identities = cmp.Or(p.Identities, Kubeadm)
-	p.set = identitiesOf(p.Identities)
-	p.ExtraCAs = slices.Concat(p.ExtraCAs, p.set.cas)
+	p.Set = identitiesOf(p.Identities)
+	p.ExtraCAs = slices.Concat(p.ExtraCAs, p.Set.cas)
 	for i := range p.ExtraCAs {
-		errs = append(errs, choose("ExtraCAs", &p.ExtraCAs[i], extraCAs()...))
+		errs = append(errs, choose("ExtraCAs", &p.ExtraCAs[i], ExtraCAs()...))
 	}
 	if p.VPNClients < 0 || p.VPNClients > maxVPNClients {
 		errs = append(errs, fmt.Errorf("field VPNClients: %d is not between 0 and %d", p.VPNClients, maxVPNClients))
@@ -130,10 +133,10 @@ func (p *plane) readChoices() error {
 	return errors.Join(errs...)
 }
 
-func (p *plane) readKeys() error {
+func (p *Plane) readKeys() error {
 	parse := func(field string, key *pki.KeyAlgorithm) (err error) {
 		*key, err = pki.ParseKeyAlgorithm(string(*key))
-		return fieldError(field, err)
+		return FieldError(field, err)
 	}
 	errs := []error{parse("Key", &p.Key), parse("ServiceAccountKey", &p.ServiceAccountKey), parse("SSHKey", &p.SSHKey)}
 	if p.ServiceAccountKey == pki.Ed25519 {
@@ -148,70 +151,71 @@ func (p *plane) readKeys() error {
 	return errors.Join(errs...)
 }
 
-func (p *plane) readAddresses() (err error) {
+func (p *Plane) readAddresses() (err error) {
 	if hostname.Trim(p.Endpoint) == "" {
 		return errors.New("field Endpoint: is required")
 	}
-	if p.external, err = hostname.ParseEndpoint(p.Endpoint); err != nil {
-		return fieldError("Endpoint", err)
+	if p.External, err = hostname.ParseEndpoint(p.Endpoint); err != nil {
+		return FieldError("Endpoint", err)
 	}
-	if p.internal = p.external; hostname.Trim(p.InternalEndpoint) != "" {
+	if p.internal = p.External; hostname.Trim(p.InternalEndpoint) != "" {
 		if p.internal, err = hostname.ParseEndpoint(p.InternalEndpoint); err != nil {
-			return fieldError("InternalEndpoint", err)
+			return FieldError("InternalEndpoint", err)
 		}
 	}
 	err = errors.Join(
-		readList("ServiceCIDRs", &p.ServiceCIDRs, p.addServiceRange),
-		readList("Hosts", &p.Hosts, hostname.Pattern),
-		readList("EtcdHosts", &p.EtcdHosts, hostname.Pattern),
-		readList("EncryptedResources", &p.EncryptedResources, trimmed),
+		ReadList("ServiceCIDRs", &p.ServiceCIDRs, p.addServiceRange),
+		ReadList("Hosts", &p.Hosts, hostname.Pattern),
+		ReadList("EtcdHosts", &p.EtcdHosts, hostname.Pattern),
+		ReadList("EncryptedResources", &p.EncryptedResources, Trimmed),
 		read("ClusterDomain", &p.ClusterDomain, defaultDomain, hostname.Domain),
 		read("NodeName", &p.NodeName, "control-plane", hostname.Host),
 		read("NodeInternalIP", &p.NodeInternalIP, "", ipAddress),
 	)
-	if len(p.services) == 0 {
-		p.services = []netip.Prefix{netip.MustParsePrefix("10.96.0.0/12")}
+	if len(p.Services) == 0 {
+		p.Services = []netip.Prefix{netip.MustParsePrefix("10.96.0.0/12")}
 	}
 	return err
 }
 
-func (p *plane) addServiceRange(cidr string) (string, error) {
+func (p *Plane) addServiceRange(cidr string) (string, error) {
 	if _, err := pki.FirstAddress(cidr); err != nil {
 		return "", err
 	}
 	prefix, err := hostname.CIDR(cidr)
-	p.services = append(p.services, prefix)
+	p.Services = append(p.Services, prefix)
 	return cidr, err
 }
 
-func checkPort(field string, port int) error {
+// CheckPort allows zero, which stands for the default.
+func CheckPort(field string, port int) error {
 	if port < 0 || port > 65535 {
 		return fmt.Errorf("field %s: %d is not a port", field, port)
 	}
 	return nil
 }
 
-func (p *plane) readHosting() error {
-	p.ServicePort = cmp.Or(p.ServicePort, p.set.servicePort)
+func (p *Plane) readHosting() error {
+	p.ServicePort = cmp.Or(p.ServicePort, p.Set.servicePort)
 	p.ClusterName, p.ScopeLabel = hostname.Trim(p.ClusterName), hostname.Trim(p.ScopeLabel)
 	return errors.Join(
 		read("Namespace", &p.Namespace, "", dnsLabel),
 		read("HostingDomain", &p.HostingDomain, defaultDomain, hostname.Domain),
 		read("ServiceName", &p.ServiceName, APIServer, dnsLabel),
-		checkPort("ServicePort", p.ServicePort),
+		CheckPort("ServicePort", p.ServicePort),
 	)
 }
 
-// has reports whether an extra CA is part of the set.
-func (p *plane) has(ca string) bool { return slices.Contains(p.ExtraCAs, ca) }
+// Has reports whether an extra CA is part of the set.
+func (p *Plane) Has(ca string) bool { return slices.Contains(p.ExtraCAs, ca) }
 
-// signer returns the CA that does a duty: the one of that name, or the one from which it is split off.
-func (p *plane) signer(duty string) string {
+// Signer returns the CA that does a duty: the one of that name, or the one from which it is split off.
+func (p *Plane) Signer(duty string) string {
 	switch {
-	case p.has(duty):
+	case p.Has(duty):
 		return duty
 	case duty == ControlPlaneCA || duty == AdminCA || duty == KubeletCA:
-		return p.signer(ClientCA)
+		return p.Signer(ClientCA)
 	case duty == ClientCA:
 		return CA
 	case duty == EtcdPeerCA:
@@ -220,11 +224,11 @@ func (p *plane) signer(duty string) string {
 	return duty
 }
 
-// clientCAs returns the CAs that the API server trusts for clients.
-func (p *plane) clientCAs() []string {
-	cas := []string{p.signer(ClientCA)}
+// ClientCAs returns the CAs that the API server trusts for clients.
+func (p *Plane) ClientCAs() []string {
+	cas := []string{p.Signer(ClientCA)}
 	for _, ca := range []string{ControlPlaneCA, AdminCA} {
-		if p.has(ca) {
+		if p.Has(ca) {
 			cas = append(cas, ca)
 		}
 	}

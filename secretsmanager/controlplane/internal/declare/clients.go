@@ -1,4 +1,4 @@
-package controlplane
+package declare
 
 import (
 	"cmp"
@@ -14,8 +14,8 @@ import (
 	"github.com/planekeys/planekeys/secretsmanager"
 )
 
-// kubeconfig returns a kubeconfig that has no credential yet.
-func (p *plane) kubeconfig(name string, scope Scope) secretsmanager.KubeconfigSpec {
+// Kubeconfig returns a kubeconfig that has no credential yet.
+func (p *Plane) Kubeconfig(name string, scope Scope) secretsmanager.KubeconfigSpec {
 	spec := secretsmanager.KubeconfigSpec{Name: name, TrustCA: CA, Server: p.serverURL(scope), ClusterName: p.ClusterName, Labels: p.scopeLabel(scope)}
 	switch p.Identities {
 	case Gardener:
@@ -28,7 +28,7 @@ func (p *plane) kubeconfig(name string, scope Scope) secretsmanager.KubeconfigSp
 	return spec
 }
 
-func (p *plane) scopeLabel(scope Scope) map[string]string {
+func (p *Plane) scopeLabel(scope Scope) map[string]string {
 	if p.ScopeLabel == "" {
 		return nil
 	}
@@ -36,12 +36,12 @@ func (p *plane) scopeLabel(scope Scope) map[string]string {
 }
 
 // certified returns a kubeconfig with a client certificate.
-func (p *plane) certified(name, duty string, scope Scope, who subject) secretsmanager.KubeconfigSpec {
-	spec := p.kubeconfig(name, scope)
-	if spec.CA = p.signer(duty); spec.CA == CA {
+func (p *Plane) certified(name, duty string, scope Scope, who subject) secretsmanager.KubeconfigSpec {
+	spec := p.Kubeconfig(name, scope)
+	if spec.CA = p.Signer(duty); spec.CA == CA {
 		spec.TrustCA = ""
 	}
-	spec.CommonName, spec.Organizations, spec.Validity, spec.Key = who.name, who.groups, p.Validity, p.Key
+	spec.CommonName, spec.Organizations, spec.Validity, spec.Key = who.Name, who.groups, p.Validity, p.Key
 	return spec
 }
 
@@ -51,9 +51,9 @@ func (b *builder) login(name, duty string, scope Scope, who subject) {
 
 // withToken gives a user a static token, and returns a kubeconfig with it and, if named, a password.
 func (b *builder) withToken(name string, scope Scope, who subject, password string) secretsmanager.KubeconfigSpec {
-	b.tokenUsers = append(b.tokenUsers, secretsmanager.TokenUser{Name: who.name, Groups: who.groups})
-	spec := b.kubeconfig(name, scope)
-	spec.Tokens, spec.TokenUser, spec.BasicAuth = StaticTokens, who.name, password
+	b.tokenUsers = append(b.tokenUsers, secretsmanager.TokenUser{Name: who.Name, Groups: who.groups})
+	spec := b.Kubeconfig(name, scope)
+	spec.Tokens, spec.TokenUser, spec.BasicAuth = StaticTokens, who.Name, password
 	if b.Identities == Gardener && password == "" {
 		spec.UserName += "-token" // as it is named beside a password
 	}
@@ -62,8 +62,8 @@ func (b *builder) withToken(name string, scope Scope, who subject, password stri
 
 // token gives a user a static token, in a Secret of its own.
 func (b *builder) token(name string, who subject, labels map[string]string) {
-	b.tokenUsers = append(b.tokenUsers, secretsmanager.TokenUser{Name: who.name, UID: name, Groups: who.groups})
-	b.add(secretsmanager.TokenSpec{Name: name, Tokens: StaticTokens, User: who.name, CA: CA, Labels: labels})
+	b.tokenUsers = append(b.tokenUsers, secretsmanager.TokenUser{Name: who.Name, UID: name, Groups: who.groups})
+	b.add(secretsmanager.TokenSpec{Name: name, Tokens: StaticTokens, User: who.Name, CA: CA, Labels: labels})
 }
 
 func (b *builder) addClients() error {
@@ -77,11 +77,11 @@ func (b *builder) addClients() error {
 
 func (b *builder) addClient(c Client) error {
 	c.Name, c.DataKey = hostname.Trim(c.Name), hostname.Trim(c.DataKey)
-	who, err := c.subject()
+	who, err := subjectOf(c)
 	if err := errors.Join(
 		err,
 		choose("Scope", &c.Scope, ScopeExternal, ScopeInternal, ScopeService, ScopeLocal),
-		choose("CA", &c.CA, b.clientCAs()...),
+		choose("CA", &c.CA, b.ClientCAs()...),
 	); err != nil {
 		return err
 	}
@@ -110,8 +110,8 @@ func (b *builder) addClient(c Client) error {
 	return nil
 }
 
-func (c Client) subject() (subject, error) {
-	if err := readList("Groups", &c.Groups, trimmed); err != nil {
+func subjectOf(c Client) (subject, error) {
+	if err := ReadList("Groups", &c.Groups, Trimmed); err != nil {
 		return subject{}, err
 	}
 	user, account := hostname.Trim(c.User), hostname.Trim(c.ServiceAccount)
@@ -126,6 +126,6 @@ func (c Client) subject() (subject, error) {
 		return subject{}, fmt.Errorf("field ServiceAccount: %.400q is not namespace/name", account)
 	default:
 		who := serviceAccount(namespace, name)
-		return as(who.name, slices.Concat(who.groups, c.Groups)...), nil
+		return as(who.Name, slices.Concat(who.groups, c.Groups)...), nil
 	}
 }

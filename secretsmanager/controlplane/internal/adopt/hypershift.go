@@ -1,4 +1,4 @@
-package controlplane
+package adopt
 
 import (
 	"maps"
@@ -8,16 +8,11 @@ import (
 
 	"github.com/planekeys/planekeys/pki"
 	"github.com/planekeys/planekeys/secretsmanager"
+	"github.com/planekeys/planekeys/secretsmanager/controlplane/internal/declare"
 )
 
-// FromHyperShift is [FromKubeadm] for all Secrets and ConfigMaps in the namespace of a HyperShift
-// control plane. Use the [OpenShift] identities. A signer that has no role here must be named in
-// [Config.KeptClientCAs] if the ConfigMap client-ca trusts it, and otherwise in [Config.KeptCAs].
-// The error lists them.
-//
-// With [Config.ExternalEtcd], etcd's CA and its client come from the Secret etcd-client-tls. If
-// encryption is nil, it comes from the Secret kas-secret-encryption-config.
-func FromHyperShift(config Config, secrets []corev1.Secret, configMaps []corev1.ConfigMap, encryption secretsmanager.Material) ([]secretsmanager.Adoption, error) {
+// FromHyperShift reads the Secrets and ConfigMaps of a HyperShift control plane.
+func FromHyperShift(config declare.Config, secrets []corev1.Secret, configMaps []corev1.ConfigMap, encryption secretsmanager.Material) ([]secretsmanager.Adoption, error) {
 	a, err := newAdopter(config)
 	if err != nil {
 		return nil, err
@@ -33,25 +28,25 @@ func FromHyperShift(config Config, secrets []corev1.Secret, configMaps []corev1.
 		return signers[name]
 	}
 	for _, ca := range [][2]string{
-		{CA, "root-ca"}, {FrontProxyCA, "kas-aggregator-client-signer"}, {ClientCA, "cluster-signer-ca"},
-		{ControlPlaneCA, "kube-control-plane-signer"}, {AdminCA, "system-admin-signer"}, {KubeletCA, "kube-apiserver-to-kubelet-signer"},
+		{declare.CA, "root-ca"}, {declare.FrontProxyCA, "kas-aggregator-client-signer"}, {declare.ClientCA, "cluster-signer-ca"},
+		{declare.ControlPlaneCA, "kube-control-plane-signer"}, {declare.AdminCA, "system-admin-signer"}, {declare.KubeletCA, "kube-apiserver-to-kubelet-signer"},
 	} {
 		a.require(ca[0], secretNamed(ca[1])+" with a CA and its key", take(ca[1]))
 	}
 	if a.ExternalEtcd {
-		a.require(EtcdCA, secretNamed(etcdTLS), list.pair(etcdTLS, "etcd-client-ca.crt", "", foundCA))
-		a.offer(etcdClient, list.pair(etcdTLS, "etcd-client.crt", "etcd-client.key", foundLeaf))
+		a.require(declare.EtcdCA, secretNamed(etcdTLS), list.pair(etcdTLS, "etcd-client-ca.crt", "", foundCA))
+		a.offer(declare.EtcdClient, list.pair(etcdTLS, "etcd-client.crt", "etcd-client.key", foundLeaf))
 	} else {
-		a.require(EtcdCA, secretNamed("etcd-signer")+" with a CA and its key", take("etcd-signer"))
+		a.require(declare.EtcdCA, secretNamed("etcd-signer")+" with a CA and its key", take("etcd-signer"))
 	}
-	a.place(KonnectivityCA, take("konnectivity-signer"))
-	a.require(ServiceAccountKey, secretNamed(signingKey), list.pair(signingKey, "service-account.key", "service-account.pub", foundSigningKey))
+	a.place(declare.KonnectivityCA, take("konnectivity-signer"))
+	a.require(declare.ServiceAccountKey, secretNamed(signingKey), list.pair(signingKey, "service-account.key", "service-account.pub", foundSigningKey))
 
 	var ownEncryption *found
 	if s := list[encryptionConfig]; s != nil {
 		ownEncryption = finding(secretNamed(s.Name), Encrypted(s.Data["config.yaml"]))
 	}
-	a.place(EncryptionKey, a.encryption(encryption, ownEncryption))
+	a.place(declare.EncryptionKey, a.encryption(encryption, ownEncryption))
 
 	i := slices.IndexFunc(configMaps, func(c corev1.ConfigMap) bool {
 		return c.Name == clientTrust && (list[signingKey] == nil || c.Namespace == list[signingKey].Namespace)
