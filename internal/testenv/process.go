@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -38,10 +39,19 @@ func Start(t testing.TB, path string, args ...string) *Process {
 // It sets the command's Stdout and Stderr.
 func StartCommand(t testing.TB, cmd *exec.Cmd) *Process {
 	t.Helper()
+	return start(t, cmd, nil)
+}
+
+// start also copies the output to live, unless that is nil.
+func start(t testing.TB, cmd *exec.Cmd, live io.Writer) *Process {
+	t.Helper()
 	log, err := os.Create(filepath.Join(t.TempDir(), "log"))
 	require.NoError(t, err)
-	defer log.Close()
-	cmd.Stdout, cmd.Stderr = log, log
+	cmd.Stdout = log
+	if live != nil {
+		cmd.Stdout = io.MultiWriter(log, live)
+	}
+	cmd.Stderr = cmd.Stdout
 	dieWithParent(cmd)
 
 	p := &Process{name: filepath.Base(cmd.Path), logFile: log.Name(), cmd: cmd, exited: make(chan struct{})}
@@ -52,6 +62,7 @@ func StartCommand(t testing.TB, cmd *exec.Cmd) *Process {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		defer close(p.exited)
+		defer log.Close()
 		err := cmd.Start()
 		started <- err
 		if err == nil {
@@ -61,7 +72,7 @@ func StartCommand(t testing.TB, cmd *exec.Cmd) *Process {
 	require.NoError(t, <-started)
 	t.Cleanup(func() {
 		p.Kill()
-		if t.Failed() {
+		if t.Failed() && live == nil {
 			t.Log(p.tail())
 		}
 	})

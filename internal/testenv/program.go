@@ -24,12 +24,18 @@ func Program(t testing.TB, name string) string {
 	t.Helper()
 	path, err := find(name)
 	if err != nil {
-		if os.Getenv("PLANEKEYS_REQUIRE_PROGRAMS") != "" || os.Getenv("CI") != "" {
-			t.Fatalf("%v; run \"make programs\"", err)
-		}
-		t.Skipf("%v; run \"make programs\"", err)
+		unavailable(t, err.Error()+`; run "make programs"`)
 	}
 	return path
+}
+
+// unavailable ends a test that cannot run on this machine.
+func unavailable(t testing.TB, reason string) {
+	t.Helper()
+	if os.Getenv("PLANEKEYS_REQUIRE_PROGRAMS") != "" || os.Getenv("CI") != "" {
+		t.Fatalf("%s", reason)
+	}
+	t.Skipf("%s", reason)
 }
 
 func find(name string) (string, error) {
@@ -71,7 +77,7 @@ func checkRelease(path, release string) error {
 	switch name := filepath.Base(path); {
 	case name == "kubeadm":
 		args = []string{"version", "-o", "short"}
-	case strings.HasPrefix(name, "kube-"):
+	case strings.HasPrefix(name, "kube-"), name == "kubelet":
 		args = []string{"--version"}
 	default:
 		return nil
