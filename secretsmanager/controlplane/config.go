@@ -46,10 +46,13 @@ type Config struct {
 	// a later change moves the leaves to another CA at once, with no overlap.
 	ExtraCAs []string
 	// KeptCAs and KeptClientCAs name further CAs, such as those that an adopted cluster brings. They
-	// sign nothing here. The API server trusts KeptClientCAs for clients.
+	// sign nothing here. The API server trusts KeptClientCAs for clients, and that list may also name
+	// a [KubeletCA] that the set has.
 	KeptCAs, KeptClientCAs []string
 	// Clients are further users of the API server.
 	Clients []Client
+	// Roles changes single certificates, kubeconfigs and CAs of the set, by the name of their Secret.
+	Roles map[string]Role
 
 	// Namespace makes the control plane a hosted one, which runs in that namespace of another
 	// cluster. Servers then get the names of their Services, and their neighbours use them.
@@ -140,4 +143,20 @@ type Client = struct {
 	DataKey string
 	// Labels go on the Secret, and win over [Config.ScopeLabel].
 	Labels map[string]string
+}
+
+// Role is how one certificate, kubeconfig or CA differs from what the other fields of [Config] make
+// of it. An empty field changes nothing.
+type Role = struct {
+	// User and Groups replace the common name and the organizations of a certificate, together.
+	User   string
+	Groups []string
+	// Hosts are further names and addresses of a server.
+	Hosts []string
+	// Server replaces the address in a kubeconfig. TLSServerName is the name that the client expects
+	// in the server's certificate, if that is not the host which it dials.
+	Server        string
+	TLSServerName string
+	// Validity takes the place of [Config.Validity] or [Config.CAValidity].
+	Validity time.Duration
 }

@@ -106,6 +106,7 @@ func Example_hosted() {
 	// Unordered output:
 	// delete ca-vpn
 	// delete ca-vpn-bundle
+	// delete kube-apiserver-http-proxy-client
 	// delete vpn-seed-server
 	// delete vpn-shoot-client
 	// delete vpn-tlsauth

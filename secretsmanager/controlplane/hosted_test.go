@@ -240,12 +240,17 @@ func TestVPN(t *testing.T) {
 	checkLeaves(t, cp,
 		leafRow{"vpn-seed-server", "vpn-seed-server", "", forServer, "ca-vpn", svcNames("vpn-seed-server", "demo")},
 		leafRow{"vpn-shoot-client", "vpn-shoot-client", "", forClient, "ca-vpn", ""},
+		leafRow{"kube-apiserver-http-proxy-client", "kube-apiserver-http-proxy-client", "", forClient, "ca-vpn", ""},
 	)
 	assert.NoError(t, pki.CheckTLSAuthKey(cp.Data("vpn-tlsauth")["vpn.tlsauth"]))
 
 	cp.Config.VPNClients = 2
-	assert.ElementsMatch(t, []string{"vpn-shoot-client-0", "vpn-shoot-client-1"}, cp.Generate().Changed())
-	checkLeaves(t, cp, leafRow{"vpn-shoot-client-1", "vpn-shoot-client-1", "", forClient, "ca-vpn", ""})
+	assert.ElementsMatch(t, []string{"vpn-shoot-client-0", "vpn-shoot-client-1", "kube-apiserver-http-proxy", "vpn-seed-client"}, cp.Generate().Changed())
+	checkLeaves(t, cp,
+		leafRow{"vpn-shoot-client-1", "vpn-shoot-client-1", "", forClient, "ca-vpn", ""},
+		leafRow{"kube-apiserver-http-proxy", "kube-apiserver-http-proxy", "", forServer, "ca-vpn", "kube-apiserver-http-proxy"},
+		leafRow{"vpn-seed-client", "vpn-seed-client", "", forClient, "ca-vpn", ""},
+	)
 	assert.Nil(t, cp.Data("vpn-shoot-client"))
 
 	cp.Config.Tunnel = controlplane.LegacyVPN

@@ -33,7 +33,7 @@ func TestRolloutOfRotations(t *testing.T) {
 		{root: "service-account-key", want: [3]string{"apiserver |", "apiserver controller-manager |", "apiserver |"}},
 		{root: "encryption-key", want: always("| apiserver")},
 		{root: "ssh-keypair", want: always("| sshd")},
-		{vpn, "ca-vpn", always("vpn-seed vpn-shoot |")},
+		{vpn, "ca-vpn", always("apiserver vpn-seed vpn-shoot |")},
 		{split, "etcd-peer-ca", always("etcd |")},
 		{split, "kubelet-ca", [3]string{"apiserver kubelet |", "apiserver kubelet | controller-manager", "apiserver kubelet |"}},
 		{split, "client-ca", [3]string{"| apiserver", "controller-manager scheduler kubelet | apiserver", "| apiserver"}},

@@ -16,25 +16,49 @@ import (
 func (b *builder) addTunnel() {
 	switch b.Tunnel {
 	case ReversedVPN:
-		b.addVPN(VPNSeedServer, b.hostedNames(VPNSeedServer))
-		if b.VPNClients == 0 {
-			b.client(VPNShootClient, VPNCA, as(VPNShootClient))
-		}
-		for i := range b.VPNClients {
-			name := VPNShootClient + "-" + strconv.Itoa(i)
-			b.client(name, VPNCA, as(name))
-		}
+		b.addReversedVPN()
 	case LegacyVPN:
 		b.addVPN(VPNShootServer, serviceNames("vpn-shoot", "kube-system", b.ClusterDomain))
 		b.client(VPNSeed, VPNCA, as(VPNSeed))
 	case Konnectivity:
-		b.authority(KonnectivityCA)
-		b.server(KonnectivityServer, CA, as(KonnectivityServer), append(b.hostedNames(KonnectivityServer), b.internal.Host))
-		b.client(KonnectivityDial, KonnectivityCA, as(APIServer))
-		login := b.withToken(KonnectivityLogin, ScopeLocal, as("system:konnectivity-server"), "")
-		login.Server = b.serviceURL(b.ServiceName + "." + b.Namespace)
-		b.add(login)
+		b.addKonnectivity()
 	}
+}
+
+func (b *builder) addReversedVPN() {
+	b.addVPN(VPNSeedServer, b.hostedNames(VPNSeedServer))
+	// The API server enters the tunnel through an HTTP proxy.
+	b.client(HTTPProxyClient, VPNCA, as(HTTPProxyClient))
+	if b.VPNClients == 0 {
+		b.client(VPNShootClient, VPNCA, as(VPNShootClient))
+		return
+	}
+	// With high availability, that proxy runs beside the API server and is itself a client of the VPN.
+	b.server(HTTPProxy, VPNCA, as(HTTPProxy), []string{HTTPProxy})
+	b.client(VPNSeedClient, VPNCA, as(VPNSeedClient))
+	for i := range b.VPNClients {
+		name := VPNShootClient + "-" + strconv.Itoa(i)
+		b.client(name, VPNCA, as(name))
+	}
+}
+
+func (b *builder) addKonnectivity() {
+	b.authority(KonnectivityCA)
+	forAgents := append(b.hostedNames(KonnectivityServer), b.internal.Host)
+	if b.Identities == OpenShift {
+		// HyperShift's server has one certificate for the API server and one for the agents.
+		const local, group = "konnectivity-server-local", "kubernetes"
+		b.server(KonnectivityServer, KonnectivityCA, as(local, group), append(b.hostedNames(local), "localhost", "127.0.0.1"))
+		b.server(KonnectivityCluster, KonnectivityCA, as(KonnectivityServer, group), forAgents)
+		b.client(KonnectivityDial, KonnectivityCA, as("konnectivity-client", group))
+		b.client(KonnectivityAgent, KonnectivityCA, as(KonnectivityAgent, group))
+	} else {
+		b.server(KonnectivityServer, CA, as(KonnectivityServer), forAgents)
+		b.client(KonnectivityDial, KonnectivityCA, as(APIServer))
+	}
+	login := b.withToken(KonnectivityLogin, ScopeLocal, as("system:konnectivity-server"), "")
+	login.Server = b.serviceURL(b.ServiceName + "." + b.Namespace)
+	b.add(login)
 }
 
 func (b *builder) addVPN(server string, hosts []string) {

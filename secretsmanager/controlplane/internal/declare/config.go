@@ -25,6 +25,7 @@ type Config struct {
 	ExtraCAs                  []string
 	KeptCAs, KeptClientCAs    []string
 	Clients                   []Client
+	Roles                     map[string]Role
 	Namespace                 string
 	HostingDomain             string
 	ServiceName               string

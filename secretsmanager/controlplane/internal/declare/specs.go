@@ -28,6 +28,9 @@ func Specs(config Config) ([]secretsmanager.Spec, error) {
 		return nil, err
 	}
 	b.add(secretsmanager.StaticTokensSpec{Name: StaticTokens, Users: append(b.tokenUsers, secretsmanager.TokenUser{Name: HealthCheckUser})})
+	if err := b.applyRoles(); err != nil {
+		return nil, err
+	}
 	return b.specs, nil
 }
 
@@ -86,7 +89,9 @@ func (b *builder) addRoots() {
 		}
 	}
 	for _, ca := range slices.Concat(b.KeptCAs, b.KeptClientCAs) {
-		b.authority(ca)
+		if ca != KubeletCA || !b.Has(KubeletCA) {
+			b.authority(ca)
+		}
 	}
 	if b.ClientCABundle() == JoinedClientCAs {
 		b.add(secretsmanager.BundleSpec{Name: JoinedClientCAs, CAs: b.ClientCAs()})

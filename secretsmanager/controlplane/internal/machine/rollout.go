@@ -150,6 +150,10 @@ func (r *Rollout) credentialChanged(step secretsmanager.Step) {
 // holdersOf returns the components that load a credential when they start.
 func holdersOf(name string) []string {
 	switch {
+	case name == declare.HTTPProxyClient || name == declare.HTTPProxy || name == declare.VPNSeedClient:
+		return []string{declare.APIServer} // or its sidecars
+	case name == declare.KonnectivityCluster:
+		return []string{declare.KonnectivityServer}
 	case name == declare.VPNTLSAuth:
 		return []string{declare.VPNSeed, "vpn-shoot"}
 	case name == declare.VPNSeedServer:

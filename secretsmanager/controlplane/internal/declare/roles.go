@@ -1,0 +1,126 @@
+package declare
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/planekeys/planekeys/internal/hostname"
+	"github.com/planekeys/planekeys/kubeconfig"
+	"github.com/planekeys/planekeys/pki"
+	"github.com/planekeys/planekeys/secretsmanager"
+)
+
+// Role is controlplane.Role. Both name the same unnamed struct, so that the Configs convert.
+type Role = struct {
+	User          string
+	Groups        []string
+	Hosts         []string
+	Server        string
+	TLSServerName string
+	Validity      time.Duration
+}
+
+// applyRoles changes the finished specs as Config.Roles asks.
+func (b *builder) applyRoles() error {
+	for _, name := range slices.Sorted(maps.Keys(b.Roles)) {
+		if err := b.applyRole(name, b.Roles[name]); err != nil {
+			return fmt.Errorf("field Roles[%.100q]: %w", name, err)
+		}
+	}
+	return nil
+}
+
+func (b *builder) applyRole(name string, role Role) error {
+	role, err := readRole(role)
+	if err != nil {
+		return err
+	}
+	i := slices.IndexFunc(b.specs, func(spec secretsmanager.Spec) bool { return spec.SecretName() == name })
+	if i < 0 {
+		return errors.New("the set has no secret of that name")
+	}
+	b.specs[i], err = withRole(b.specs[i], role)
+	return err
+}
+
+func readRole(role Role) (Role, error) {
+	role.User = hostname.Trim(role.User)
+	err := errors.Join(
+		ReadList("Groups", &role.Groups, Trimmed),
+		ReadList("Hosts", &role.Hosts, hostname.Pattern),
+		read("Server", &role.Server, "", kubeconfig.ServerURL),
+		read("TLSServerName", &role.TLSServerName, "", hostname.Host),
+	)
+	switch {
+	case err != nil:
+		return role, err
+	case role.User == "" && len(role.Groups) > 0:
+		return role, errors.New("field Groups: needs User, since the two replace the subject together")
+	case role.Validity < 0:
+		return role, errors.New("field Validity: may not be negative")
+	}
+	return role, nil
+}
+
+// withRole refuses a field that means nothing for the spec, which would otherwise be ignored.
+func withRole(spec secretsmanager.Spec, role Role) (secretsmanager.Spec, error) {
+	setsSubject, setsHosts := role.User != "", len(role.Hosts) > 0
+	setsAddress := role.Server != "" || role.TLSServerName != ""
+	switch s := spec.(type) {
+	case secretsmanager.CASpec:
+		if setsSubject || setsHosts || setsAddress {
+			return nil, errors.New("a CA takes only Validity")
+		}
+		s.Validity = cmp.Or(role.Validity, s.Validity)
+		return s, nil
+	case secretsmanager.CertificateSpec:
+		if setsAddress {
+			return nil, errors.New("only a kubeconfig takes Server and TLSServerName")
+		}
+		if setsHosts && s.Usage&pki.ServerAuth == 0 {
+			return nil, errors.New("only a server takes Hosts")
+		}
+		if setsSubject {
+			s.CommonName, s.Organizations = role.User, role.Groups
+		}
+		s.Hosts, s.Validity = slices.Concat(s.Hosts, role.Hosts), cmp.Or(role.Validity, s.Validity)
+		return s, nil
+	case secretsmanager.KubeconfigSpec:
+		if setsHosts {
+			return nil, errors.New("only a server takes Hosts")
+		}
+		if s.CommonName == "" && (setsSubject || role.Validity != 0) {
+			return nil, errors.New("a kubeconfig with a token takes only Server and TLSServerName")
+		}
+		if setsSubject {
+			s.CommonName, s.Organizations = role.User, role.Groups
+		}
+		s.Validity = cmp.Or(role.Validity, s.Validity)
+		return withAddress(s, role), nil
+	}
+	return nil, errors.New("only a CA, a certificate or a kubeconfig has a role")
+}
+
+func withAddress(spec secretsmanager.KubeconfigSpec, role Role) secretsmanager.KubeconfigSpec {
+	server := ServerOf(spec)
+	server.Address = cmp.Or(role.Server, server.Address)
+	server.TLSServerName = cmp.Or(role.TLSServerName, server.TLSServerName)
+	if server.TLSServerName == "" {
+		spec.Server = server.Address
+	} else {
+		spec.Server, spec.Servers = "", []kubeconfig.Server{server}
+	}
+	return spec
+}
+
+// ServerOf returns the one server of a kubeconfig of the set.
+func ServerOf(spec secretsmanager.KubeconfigSpec) kubeconfig.Server {
+	if len(spec.Servers) > 0 {
+		return spec.Servers[0]
+	}
+	return kubeconfig.Server{Address: spec.Server}
+}
