@@ -20,9 +20,16 @@ type Config struct {
 	// ClusterName names the cluster in kubeconfigs. Its default depends on Identities.
 	ClusterName string
 	// NodeName is the node of the kubeconfig "kubelet" and the name of the etcd member. It defaults
-	// to control-plane.
+	// to control-plane, and has no effect with Machines.
 	NodeName string
-	// Hosts are further names and addresses of the API server, and EtcdHosts those of etcd.
+	// Machines are the machines of the control plane, up to 100. They share the roots, and each has
+	// credentials of its own for its API server, etcd member, controller manager, scheduler and kubelet.
+	// See [FilesOf]. Without Machines the set has one of each, for [WriteKubeadm].
+	Machines []Machine
+	// VerifyKubelets has [Flags] make the API server verify the kubelets' serving certificates. Set it
+	// if the cluster signs those, as with serverTLSBootstrap: by default a kubelet signs its own.
+	VerifyKubelets bool
+	// Hosts are further names and addresses of the API server, and EtcdHosts those of etcd, on every machine.
 	Hosts, EtcdHosts []string
 	// ExternalEtcd leaves out the certificates of etcd itself, and keeps that of its client.
 	ExternalEtcd bool

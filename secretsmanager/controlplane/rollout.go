@@ -23,7 +23,8 @@ type Rollout struct {
 // wherever a component is not known to reload.
 //
 // A pass that is repeated after a crash, or that another replica has made first, reports no change.
-// Where that can happen, let [secretsmanager.Result.Checksum] drive restarts.
+// So on machines, follow the rollout of [MachineFiles.Write] instead, which knows what each of them
+// runs on. For pods, let [secretsmanager.Result.Checksum] drive restarts.
 func RolloutOf(result *secretsmanager.Result) Rollout {
 	return Rollout(machine.RolloutOf(result))
 }

@@ -14,13 +14,23 @@ import (
 // store does not hold gets no key file. [Flags] tells the components where everything is.
 //
 // It writes nothing if a secret of the layout has failed, if the directory has a root that the store
-// has never held ([UnknownRootError]), or if the directory was written from a later state of a root
-// ([secretsmanager.ErrRefused]).
+// has never held ([UnknownRootError]), or if the directory is another machine's or was written from a
+// later state of a root ([secretsmanager.ErrRefused]). A certificate that is due and cannot be renewed
+// holds nothing back: the rest is written, and the error says when that one expires.
+//
+// For a set with [Config.Machines], use [FilesOf] and [WriteAdmin].
 //
 // Each file is replaced atomically, and what verifiers trust comes before what relies on it. A file
 // that is already right is not touched, and none is deleted. After a crash, call it again.
 func WriteKubeadm(dir string, result *secretsmanager.Result) error {
 	return publicError(machine.WriteKubeadm(dir, result))
+}
+
+// WriteAdmin is [WriteKubeadm] for the files that belong to no one machine: every root with its keys,
+// the static tokens, admin.conf and super-admin.conf. They are for whoever runs the cluster, so the
+// directory of one of [Config.Machines] is refused.
+func WriteAdmin(dir string, result *secretsmanager.Result) error {
+	return publicError(machine.WriteAdmin(dir, result))
 }
 
 // CheckKubeadm makes the checks of [WriteKubeadm] against a store as it is, and writes nothing. Call

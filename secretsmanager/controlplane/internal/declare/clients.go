@@ -16,7 +16,7 @@ import (
 
 // Kubeconfig returns a kubeconfig that has no credential yet.
 func (p *Plane) Kubeconfig(name string, scope Scope) secretsmanager.KubeconfigSpec {
-	spec := secretsmanager.KubeconfigSpec{Name: name, TrustCA: CA, Server: p.serverURL(scope), ClusterName: p.ClusterName, Labels: p.scopeLabel(scope)}
+	spec := secretsmanager.KubeconfigSpec{Name: p.SecretName(name), TrustCA: CA, Server: p.serverURL(scope), ClusterName: p.ClusterName, Labels: p.scopeLabel(scope)}
 	switch p.Identities {
 	case Gardener:
 		cluster := cmp.Or(p.ClusterName, p.Namespace, "kubernetes")

@@ -14,6 +14,8 @@ type Config struct {
 	ClusterDomain             string
 	ClusterName               string
 	NodeName                  string
+	Machines                  []Machine
+	VerifyKubelets            bool
 	Hosts, EtcdHosts          []string
 	ExternalEtcd              bool
 	Key                       pki.KeyAlgorithm

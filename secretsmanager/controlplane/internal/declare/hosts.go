@@ -23,10 +23,14 @@ func (p *Plane) hostedNames(service string) []string {
 
 // localHosts returns the names of the machine that a server runs on.
 func (p *Plane) localHosts() []string {
-	if p.Identities == Kubeadm {
-		return []string{"localhost", "127.0.0.1", "::1", p.NodeName}
+	hosts := []string{"localhost", Loopback, "::1"}
+	switch m := p.Machine; {
+	case m.Name != "":
+		return slices.Concat(hosts, []string{m.Name, m.Address}, m.Hosts)
+	case p.Identities == Kubeadm:
+		return append(hosts, p.NodeName)
 	}
-	return []string{"localhost", "127.0.0.1", "::1"}
+	return hosts
 }
 
 // APIServerNames returns the hosts of the API server's certificate.
@@ -75,6 +79,9 @@ func (p *Plane) serverURL(scope Scope) string {
 
 func (p *Plane) serviceURL(host string) string {
 	switch {
+	case p.Machine.Name != "":
+		// As with kubeadm, a machine's components use its own API server, whose version they match.
+		return hostname.Endpoint{Host: p.Machine.Address, Port: p.Machine.Port}.URL()
 	case p.Namespace == "":
 		return p.External.URL()
 	case p.ServicePort == HTTPSPort:

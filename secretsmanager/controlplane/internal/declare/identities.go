@@ -71,7 +71,9 @@ func identitiesOf(identities Identities) identitySet {
 func (b *builder) addKubeadmClients() {
 	b.login(Admin, AdminCA, ScopeExternal, as("kubernetes-admin", ClusterAdmins))
 	b.login(SuperAdmin, AdminCA, ScopeExternal, as("kubernetes-super-admin", Masters))
-	b.login(Kubelet, ClientCA, ScopeInternal, as("system:node:"+b.NodeName, "system:nodes"))
+	b.onEachMachine(func() {
+		b.login(Kubelet, ClientCA, ScopeInternal, as("system:node:"+b.NodeName, "system:nodes"))
+	})
 }
 
 func (b *builder) addGardenerClients() {

@@ -26,12 +26,17 @@ type Plane struct {
 	Set                identitySet
 	External, internal hostname.Endpoint
 	Services           []netip.Prefix
+	// Machine is set in the plane of one machine, which On and Find return.
+	Machine Machine
 }
 
 // Normalize checks what the manager cannot, or could not name by its field in Config.
 func (c Config) Normalize() (*Plane, error) {
 	p := &Plane{Config: c}
 	if err := errors.Join(p.readChoices(), p.readKeys(), p.readAddresses(), p.readHosting()); err != nil {
+		return nil, err
+	}
+	if err := p.readMachines(); err != nil {
 		return nil, err
 	}
 	if p.Identities == OpenShift && p.NodeInternalIP == "" {

@@ -13,10 +13,9 @@ func Specs(config Config) ([]secretsmanager.Spec, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &builder{Plane: p, specs: make([]secretsmanager.Spec, 0, 32)}
+	b := &builder{Plane: p, specs: make([]secretsmanager.Spec, 0, 32+10*len(p.Machines))}
 	b.addRoots()
-	b.addAPIServer()
-	b.addEtcd()
+	b.onEachMachine(b.addMachine)
 	b.addComponents()
 	b.addTunnel()
 	b.addOwner()
@@ -62,7 +61,7 @@ func (b *builder) authority(name string) {
 
 func (b *builder) certificate(name, duty string, who subject, usage pki.Usage, hosts []string) secretsmanager.CertificateSpec {
 	return secretsmanager.CertificateSpec{
-		Name: name, CA: b.Signer(duty), CommonName: who.Name, Organizations: who.groups,
+		Name: b.SecretName(name), CA: b.Signer(duty), CommonName: who.Name, Organizations: who.groups,
 		Hosts: hosts, Usage: usage, Validity: b.Validity, Key: b.Key,
 	}
 }
@@ -101,6 +100,27 @@ func (b *builder) addRoots() {
 	b.add(secretsmanager.SSHKeySpec{Name: SSHKeyPair, Key: b.SSHKey})
 }
 
+// onEachMachine calls add with the plane of each machine, or once if there are no Machines.
+func (b *builder) onEachMachine(add func()) {
+	whole := b.Plane
+	if len(whole.Machines) == 0 {
+		add()
+	}
+	for _, m := range whole.Machines {
+		b.Plane = whole.On(m)
+		add()
+	}
+	b.Plane = whole
+}
+
+func (b *builder) addMachine() {
+	b.addAPIServer()
+	b.addEtcd()
+	for _, component := range []string{ControllerManager, Scheduler} {
+		b.login(component, ControlPlaneCA, ScopeLocal, as("system:"+component, b.Set.componentGroups...))
+	}
+}
+
 func (b *builder) addAPIServer() {
 	b.server(APIServer, CA, b.Set.apiServer, b.APIServerNames())
 	b.client(KubeletClient, KubeletCA, b.Set.kubeletClient)
@@ -123,9 +143,6 @@ func (b *builder) addEtcd() {
 }
 
 func (b *builder) addComponents() {
-	for _, component := range []string{ControllerManager, Scheduler} {
-		b.login(component, ControlPlaneCA, ScopeLocal, as("system:"+component, b.Set.componentGroups...))
-	}
 	switch b.Identities {
 	case Kubeadm:
 		b.addKubeadmClients()

@@ -2,10 +2,6 @@ package machine
 
 import (
 	"cmp"
-	"crypto/x509"
-	"errors"
-	"fmt"
-	"net"
 	"net/netip"
 	"path/filepath"
 	"slices"
@@ -16,59 +12,43 @@ import (
 	"github.com/planekeys/planekeys/secretsmanager/controlplane/internal/declare"
 )
 
-// Machine is controlplane.Machine.
-type Machine struct {
-	Dir            string
-	Etcd, EtcdPeer string
-	Port           int
-}
-
 // CommandLines is controlplane.CommandLines.
 type CommandLines struct {
 	Etcd, APIServer, ControllerManager, Scheduler []string
 }
 
-// Flags returns the flags with which the components start on the files of WriteKubeadm.
-func Flags(config declare.Config, machine Machine) (CommandLines, error) {
+// Flags returns the flags with which the components of a machine start on its files.
+func Flags(config declare.Config, m declare.Machine) (CommandLines, error) {
+	p, err := find(config, m)
+	if err != nil {
+		return CommandLines{}, err
+	}
+	return commandLines(p), nil
+}
+
+// find returns the plane of one machine.
+func find(config declare.Config, m declare.Machine) (*declare.Plane, error) {
 	p, err := config.Normalize()
 	if err != nil {
-		return CommandLines{}, err
+		return nil, err
 	}
-	f := flagger{Plane: p, dir: cmp.Or(machine.Dir, "/etc/kubernetes"), port: cmp.Or(machine.Port, p.External.Port, declare.HTTPSPort)}
-	client, clientErr := f.etcdEndpoint(machine.Etcd, 2379)
-	peer, peerErr := f.etcdEndpoint(machine.EtcdPeer, 2380)
-	if err := errors.Join(declare.FieldError("Etcd", clientErr), declare.FieldError("EtcdPeer", peerErr), declare.CheckPort("Port", f.port)); err != nil {
-		return CommandLines{}, err
-	}
-	lines := CommandLines{APIServer: f.apiServer(client), ControllerManager: f.controllerManager(), Scheduler: f.kubeconfigs(declare.Scheduler)}
+	return p.Find(m)
+}
+
+func commandLines(p *declare.Plane) CommandLines {
+	f := flagger{p}
+	lines := CommandLines{APIServer: f.apiServer(), ControllerManager: f.controllerManager(), Scheduler: f.kubeconfigs(declare.Scheduler)}
 	if !p.ExternalEtcd {
-		lines.Etcd = f.etcd(client, peer)
+		lines.Etcd = f.etcd()
 	}
-	return lines, nil
+	return lines
 }
 
-func (f flagger) etcdEndpoint(address string, port int) (hostname.Endpoint, error) {
-	e, err := hostname.ParseEndpoint(cmp.Or(hostname.Trim(address), "127.0.0.1"))
-	if err != nil {
-		return e, err
-	}
-	hosts := f.EtcdNames()
-	// A bare certificate serves to match a name against wildcards.
-	if !f.ExternalEtcd && !slices.Contains(hosts, e.Host) && (&x509.Certificate{DNSNames: hosts}).VerifyHostname(e.Host) != nil {
-		return e, fmt.Errorf("etcd's certificate does not cover %q: add it to EtcdHosts", e.Host)
-	}
-	e.Port = cmp.Or(e.Port, port)
-	return e, nil
-}
-
-type flagger struct {
-	*declare.Plane
-	dir  string
-	port int
-}
+// flagger makes the flags for the plane of one machine.
+type flagger struct{ *declare.Plane }
 
 func (f flagger) file(flag, path string) string {
-	return "--" + flag + "=" + filepath.Join(f.dir, path)
+	return "--" + flag + "=" + filepath.Join(f.Machine.Dir, path)
 }
 
 func (f flagger) cert(flag, name string) string { return f.file(flag, BasePath(name)+".crt") }
@@ -82,45 +62,20 @@ func (f flagger) clientCAFile(flag string) string {
 	return f.cert(flag, f.Signer(declare.ClientCA))
 }
 
-// listenURL returns where to bind for an endpoint, since etcd binds to no name but localhost.
-func listenURL(e hostname.Endpoint) string {
-	if _, isIP := hostname.IP(e.Host); !isIP && e.Host != "localhost" {
-		e.Host = net.IPv4zero.String()
-	}
-	return e.URL()
-}
-
-func (f flagger) etcd(client, peer hostname.Endpoint) []string {
-	return []string{
-		"--name=" + f.NodeName,
-		"--listen-client-urls=" + listenURL(client),
-		"--advertise-client-urls=" + client.URL(),
-		"--client-cert-auth=true",
-		f.cert("cert-file", declare.EtcdServer),
-		f.key("key-file", declare.EtcdServer),
-		f.cert("trusted-ca-file", declare.EtcdCA),
-		"--listen-peer-urls=" + listenURL(peer),
-		"--initial-advertise-peer-urls=" + peer.URL(),
-		"--initial-cluster=" + f.NodeName + "=" + peer.URL(),
-		"--peer-client-cert-auth=true",
-		f.cert("peer-cert-file", declare.EtcdPeer),
-		f.key("peer-key-file", declare.EtcdPeer),
-		f.cert("peer-trusted-ca-file", f.Signer(declare.EtcdPeerCA)),
-	}
-}
-
-func (f flagger) apiServer(etcd hostname.Endpoint) []string {
+func (f flagger) apiServer() []string {
 	flags := []string{
-		"--secure-port=" + strconv.Itoa(f.port),
+		"--secure-port=" + strconv.Itoa(f.Machine.Port),
 		f.cert("tls-cert-file", declare.APIServer),
 		f.key("tls-private-key-file", declare.APIServer),
 		f.clientCAFile("client-ca-file"),
 		f.file("token-auth-file", TokensFile),
 		"--authorization-mode=Node,RBAC",
 		"--enable-admission-plugins=NodeRestriction",
+		"--enable-bootstrap-token-auth=true",
+		"--allow-privileged=true",
 		"--service-cluster-ip-range=" + f.serviceRanges(),
 
-		"--etcd-servers=" + etcd.URL(),
+		"--etcd-servers=" + f.etcdServers(),
 		f.cert("etcd-cafile", declare.EtcdCA),
 		f.cert("etcd-certfile", declare.EtcdClient),
 		f.key("etcd-keyfile", declare.EtcdClient),
@@ -142,19 +97,30 @@ func (f flagger) apiServer(etcd hostname.Endpoint) []string {
 		"--requestheader-group-headers=X-Remote-Group",
 		"--requestheader-extra-headers-prefix=X-Remote-Extra-",
 	}
-	// Without a CA of their own, kubelets sign their serving certificates themselves.
-	if f.Has(declare.KubeletCA) {
+	// Without a CA of their own, kubelets sign their serving certificates themselves by default.
+	if f.VerifyKubelets || f.Has(declare.KubeletCA) {
 		flags = append(flags, f.cert("kubelet-certificate-authority", f.kubeletServingCA()))
 	}
-	host := f.External.Host
+	// The default starts with a node's name, which often does not resolve.
+	if f.VerifyKubelets || len(f.Machines) > 0 {
+		flags = append(flags, "--kubelet-preferred-address-types=InternalIP,ExternalIP,Hostname")
+	}
+	return append(flags, f.apiServerAddress()...)
+}
+
+func (f flagger) apiServerAddress() []string {
+	host := cmp.Or(f.Machine.Address, f.External.Host)
 	if host == "localhost" {
-		host = "127.0.0.1"
+		host = declare.Loopback
 	}
 	if ip, ok := hostname.IP(host); ok && ip.IsLoopback() {
 		// The endpoints of the kubernetes Service may not be on loopback.
-		flags = append(flags, "--bind-address="+host, "--advertise-address="+host, "--endpoint-reconciler-type=none")
+		return []string{"--bind-address=" + host, "--advertise-address=" + host, "--endpoint-reconciler-type=none"}
 	}
-	return flags
+	if f.Machine.Address != "" {
+		return []string{"--advertise-address=" + host}
+	}
+	return nil
 }
 
 func (f flagger) kubeletServingCA() string {
@@ -187,6 +153,10 @@ func (f flagger) controllerManager() []string {
 		f.file("service-account-private-key-file", SAKeyFile),
 		"--use-service-account-credentials=true",
 	)
+	if len(f.Machines) > 0 {
+		// These two look after bootstrap tokens, and are off by default.
+		flags = append(flags, "--controllers=*,bootstrapsigner,tokencleaner")
+	}
 	// It takes one certificate for a signer, and exits on a bundle.
 	sign := func(signer, ca string) {
 		flags = append(flags, f.file("cluster-signing-"+signer+"cert-file", BasePath(ca)+"-signer.crt"), f.key("cluster-signing-"+signer+"key-file", ca))

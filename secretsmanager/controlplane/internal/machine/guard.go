@@ -55,7 +55,7 @@ func CheckKubeadm(ctx context.Context, dir string, store secretsmanager.Store) e
 		}
 		stored[f.secret] = secret
 	}
-	_, err := guard(dir, stored)
+	_, err := guard(dir, layout(), stored)
 	return err
 }
 
@@ -63,11 +63,11 @@ func (f layoutFile) versioned() bool { return f.root || f.secret == declare.Stat
 
 // guard returns an error unless the directory may be overwritten with the stored secrets, of which
 // an absent one is nil. Otherwise it returns the new content of the versions file.
-func guard(dir string, stored map[string]*corev1.Secret) ([]byte, error) {
+func guard(dir string, layout []layoutFile, stored map[string]*corev1.Secret) ([]byte, error) {
 	if dir == "" {
 		return nil, errors.New("the directory has no name")
 	}
-	for _, f := range layout() {
+	for _, f := range layout {
 		root, wanted := stored[f.secret]
 		if !f.root || !wanted {
 			continue

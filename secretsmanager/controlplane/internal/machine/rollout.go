@@ -10,6 +10,12 @@ import (
 	"github.com/planekeys/planekeys/secretsmanager/controlplane/internal/declare"
 )
 
+// The components that are not named after a secret.
+const (
+	etcd = "etcd"
+	sshd = "sshd"
+)
+
 // Rollout is controlplane.Rollout.
 type Rollout struct {
 	Reload  []string
@@ -97,9 +103,9 @@ func (r *Rollout) trustChanged(bundle string, result *secretsmanager.Result) {
 	case declare.FrontProxyCA:
 		r.reload(declare.APIServer)
 	case declare.EtcdCA:
-		r.restart("etcd", declare.APIServer)
+		r.restart(etcd, declare.APIServer)
 	case declare.EtcdPeerCA:
-		r.restart("etcd")
+		r.restart(etcd)
 	case declare.KubeletCA:
 		r.restart(declare.APIServer, declare.Kubelet)
 	case declare.KonnectivityCA:
@@ -112,7 +118,7 @@ func (r *Rollout) credentialChanged(step secretsmanager.Step) {
 		return slices.ContainsFunc(keys, func(key string) bool { return slices.Contains(step.ChangedKeys, key) })
 	}
 	pair := changed(corev1.TLSCertKey, corev1.TLSPrivateKeyKey)
-	switch name := step.Name; name {
+	switch name := declare.RoleOf(step.Name); name {
 	case declare.CA, declare.ClientCA, declare.KubeletCA:
 		if changed(secretsmanager.DataCACert, secretsmanager.DataCAKey) {
 			r.reload(declare.ControllerManager)
@@ -124,7 +130,7 @@ func (r *Rollout) credentialChanged(step secretsmanager.Step) {
 	case declare.EncryptionKey:
 		r.reload(declare.APIServer)
 	case declare.SSHKeyPair:
-		r.reload("sshd")
+		r.reload(sshd)
 	case declare.StaticTokens, declare.BasicAuth:
 		r.restart(declare.APIServer)
 	case declare.APIServer, declare.EtcdClient:
@@ -137,7 +143,7 @@ func (r *Rollout) credentialChanged(step secretsmanager.Step) {
 		}
 	case declare.EtcdServer, declare.EtcdPeer:
 		if pair {
-			r.reload("etcd")
+			r.reload(etcd)
 		}
 	case declare.Admin, declare.SuperAdmin, declare.UserKubeconfig, declare.EtcdHealthClient: // read anew for each use
 	default:

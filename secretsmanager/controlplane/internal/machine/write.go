@@ -8,81 +8,112 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 
 	"github.com/gofrs/flock"
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/planekeys/planekeys/internal/atomicfile"
 	"github.com/planekeys/planekeys/secretsmanager"
 )
 
-// WriteKubeadm writes a result into dir in kubeadm's layout.
+// WriteKubeadm writes the whole layout of a set without Machines.
 func WriteKubeadm(dir string, result *secretsmanager.Result) error {
-	files, stored, err := filesOf(result)
+	return writeOnce(dir, result, kubeadmFiles)
+}
+
+// WriteAdmin writes the files that belong to no one machine.
+func WriteAdmin(dir string, result *secretsmanager.Result) error {
+	return writeOnce(dir, result, adminFiles)
+}
+
+// writeOnce is for callers who get no Set, and so must learn from the error what is overdue.
+func writeOnce(dir string, result *secretsmanager.Result, filesOf func(*secretsmanager.Result) (*Set, error)) error {
+	s, err := filesOf(result)
 	if err != nil {
 		return err
 	}
-	if err := atomicfile.MkdirAll(dir, 0o700); err != nil {
+	if _, err := s.Write(dir); err != nil {
 		return err
 	}
-	if runtime.GOOS != "windows" { // where a directory cannot be locked
-		lock := flock.New(dir, flock.SetFlag(os.O_RDONLY))
-		if err := lock.Lock(); err != nil {
-			return fmt.Errorf("lock %s: %w", dir, err)
-		}
-		defer func() { _ = lock.Close() }()
-	}
-	versions, err := guard(dir, stored)
-	if err != nil {
-		return err
-	}
-	// The versions go first, so that they are never behind the files.
-	files = append([]fileContent{{versionsFile, versions, public}}, files...)
-	swept := map[string]bool{}
-	for _, f := range files {
-		path := filepath.Join(dir, f.path)
-		if parent := filepath.Dir(path); !swept[parent] {
-			swept[parent] = true
-			atomicfile.Sweep(parent)
-		}
-		if err := writeIfChanged(path, f.data, f.mode); err != nil {
-			return err
-		}
+	if s.Overdue != nil {
+		return fmt.Errorf("all that is valid is written, but %w", s.Overdue)
 	}
 	return nil
 }
 
-type fileContent struct {
-	path string
-	data []byte
-	mode fs.FileMode
+// Write puts the files into dir, and returns what has to be rolled out there.
+func (s *Set) Write(dir string) (Rollout, error) {
+	if dir == "" {
+		return Rollout{}, errors.New("the directory has no name")
+	}
+	if err := atomicfile.MkdirAll(dir, 0o700); err != nil {
+		return Rollout{}, err
+	}
+	unlock, err := lock(dir)
+	if err != nil {
+		return Rollout{}, err
+	}
+	defer unlock()
+	versions, err := s.check(dir)
+	if err != nil {
+		return Rollout{}, err
+	}
+	// What is pending and the versions go first, so that they are never behind the files.
+	var rollout Rollout
+	if s.Checksums != nil {
+		if rollout, err = s.notePending(dir, s.changedIn(dir)); err != nil {
+			return Rollout{}, err
+		}
+	}
+	if err := writeAll(dir, append([]File{{versionsFile, versions, public}}, s.Files...)); err != nil {
+		return Rollout{}, err
+	}
+	return rollout, nil
 }
 
-// filesOf returns the files of a result, and the secrets that the guard must see.
-func filesOf(result *secretsmanager.Result) (files []fileContent, stored map[string]*corev1.Secret, err error) {
-	if result == nil {
-		return nil, nil, errors.New("there is no result to write")
+// check returns an error unless the files may go into dir, and otherwise the new content of the
+// versions file.
+func (s *Set) check(dir string) ([]byte, error) {
+	versions, err := guard(dir, s.layout, s.stored)
+	if err != nil {
+		return nil, err
 	}
-	stored = map[string]*corev1.Secret{}
-	for _, f := range layout() {
-		step, secret := result.Step(f.secret), result.Secret(f.secret)
-		switch {
-		case step.Err != nil:
-			return nil, nil, fmt.Errorf("nothing is written, since %s needs %q: %w", f.path, f.secret, step.Err)
-		case secret == nil && f.optional:
-			continue
-		case secret == nil:
-			return nil, nil, fmt.Errorf("nothing is written, since %s needs %q, which is not in the result", f.path, f.secret)
-		case len(secret.Data[f.key]) > 0:
-			files = append(files, fileContent{f.path, secret.Data[f.key], f.mode})
-		case f.key != secretsmanager.DataCAKey:
-			return nil, nil, fmt.Errorf("nothing is written, since %s needs the key %q of %q", f.path, f.key, f.secret)
+	return versions, s.owner.check(dir)
+}
+
+// changedIn returns the files that dir does not have as they should be.
+func (s *Set) changedIn(dir string) []File {
+	return slices.DeleteFunc(slices.Clone(s.Files), func(f File) bool {
+		old, err := readIfExists(filepath.Join(dir, f.Path))
+		return err == nil && bytes.Equal(old, f.Data)
+	})
+}
+
+// lock keeps other writers out of a directory, but for Windows, where a directory cannot be locked.
+func lock(dir string) (unlock func(), err error) {
+	if runtime.GOOS == "windows" {
+		return func() {}, nil
+	}
+	lock := flock.New(dir, flock.SetFlag(os.O_RDONLY))
+	if err := lock.Lock(); err != nil {
+		return nil, fmt.Errorf("lock %s: %w", dir, err)
+	}
+	return func() { _ = lock.Close() }, nil
+}
+
+func writeAll(dir string, files []File) error {
+	swept := map[string]bool{}
+	for _, f := range files {
+		path := filepath.Join(dir, f.Path)
+		if parent := filepath.Dir(path); !swept[parent] {
+			swept[parent] = true
+			atomicfile.Sweep(parent)
 		}
-		if f.versioned() {
-			stored[f.secret] = secret
+		if err := writeIfChanged(path, f.Data, f.Mode); err != nil {
+			return err
 		}
 	}
-	return files, stored, nil
+	return nil
 }
 
 func writeIfChanged(path string, data []byte, mode fs.FileMode) error {
