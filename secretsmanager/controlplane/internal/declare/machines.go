@@ -86,7 +86,7 @@ func (p *Plane) Find(m Machine) (*Plane, error) {
 	declared := p.Machines[i]
 	// Certificates and kubeconfigs were made for the declared addresses.
 	given := Machine{
-		Name: name, Address: cmp.Or(m.Address, declared.Address), Hosts: declared.Hosts,
+		Name: name, Address: cmp.Or(m.Address, declared.Address), Hosts: slices.Concat(declared.Hosts, []string{declared.Address}),
 		Etcd: cmp.Or(m.Etcd, declared.Etcd), EtcdPeer: cmp.Or(m.EtcdPeer, declared.EtcdPeer), Port: cmp.Or(m.Port, declared.Port),
 	}
 	if err := p.readMachine(&given); err != nil {
