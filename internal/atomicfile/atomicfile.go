@@ -20,7 +20,7 @@ const tempPrefix = ".planekeys-tmp-"
 var errSwept = errors.New("the temporary file was removed")
 
 // Write gives the file at path this content and exactly this mode, and returns once both are on
-// disk. The directory must exist.
+// disk. A file that is there keeps its owner and group. The directory must exist.
 func Write(path string, data []byte, mode fs.FileMode) error {
 	return WriteGuarded(path, data, mode, func(commit func() error) error { return commit() })
 }
@@ -37,7 +37,7 @@ func WriteGuarded(path string, data []byte, mode fs.FileMode, guard func(commit 
 	defer root.Close()
 	for {
 		temp := tempPrefix + rand.Text()
-		if err = stage(root, temp, data, mode); err == nil {
+		if err = stage(root, temp, path, data, mode); err == nil {
 			err = guard(func() error {
 				err := root.Rename(temp, filepath.Base(path))
 				if errors.Is(err, fs.ErrNotExist) {
@@ -56,13 +56,17 @@ func WriteGuarded(path string, data []byte, mode fs.FileMode, guard func(commit 
 	}
 }
 
-func stage(root *os.Root, name string, data []byte, mode fs.FileMode) error {
+// stage writes the temporary file that is to take the place of path.
+func stage(root *os.Root, name, path string, data []byte, mode fs.FileMode) error {
 	file, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
 	if _, err = file.Write(data); err == nil {
 		err = file.Chmod(mode)
+	}
+	if err == nil {
+		err = keepOwner(file, path, mode)
 	}
 	if err == nil {
 		err = file.Sync()
