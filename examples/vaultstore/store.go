@@ -50,6 +50,11 @@ func New(ctx context.Context, client *vault.Client, mount, prefix string) (*Stor
 	return s, nil
 }
 
+// Format prints the folder alone, since the client holds a token.
+func (s Store) Format(f fmt.State, _ rune) {
+	_, _ = fmt.Fprintf(f, "vaultstore %s/%s", s.kv.mount, s.kv.prefix)
+}
+
 // List reads every key of the folder, since Vault cannot select by label. For the same reason it
 // reports an unreadable key to every identity.
 func (s *Store) List(ctx context.Context, identity string) ([]*corev1.Secret, error) {

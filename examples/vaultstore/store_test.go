@@ -99,6 +99,7 @@ func plain(t *testing.T, err error, contains string) {
 	require.ErrorContains(t, err, contains)
 	assert.NotErrorIs(t, err, secretsmanager.ErrNotFound)
 	assert.NotErrorIs(t, err, secretsmanager.ErrConflict)
+	assert.NotErrorAs(t, err, new(*secretsmanager.DamagedError))
 }
 
 // damaged requires that Get and List report "ca" as unreadable, and that Create leaves it alone.

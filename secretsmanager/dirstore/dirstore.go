@@ -49,5 +49,5 @@ type store struct {
 	parsed map[string]*file // by secret name; used only while the bytes on disk are the same
 }
 
-// String keeps the parsed secrets out of formatted output.
-func (s *store) String() string { return "dirstore " + s.dir }
+// Format keeps the parsed secrets out of formatted output.
+func (s *store) Format(f fmt.State, _ rune) { _, _ = fmt.Fprint(f, "dirstore ", s.dir) }

@@ -1,6 +1,7 @@
 package dirstore
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/sha256"
 	"encoding/json"
@@ -26,7 +27,11 @@ const (
 	maxFileName = 255
 )
 
-var errTooLarge = errors.New("the file is over the limit of 4 MiB")
+var (
+	errTooLarge = errors.New("the file is over the limit of 4 MiB")
+	// errStray marks what is certainly no record, so that List passes over it. It still takes its name.
+	errStray = errors.New("it is not a file of this store")
+)
 
 // record is the content of a file. The secret's name is in the file's name alone.
 type record struct {
@@ -97,8 +102,10 @@ func decode(name string, raw []byte) (*corev1.Secret, error) {
 		damaged.Stub = stub(name, raw)
 	case r.Format > format:
 		damaged.Err = fmt.Errorf("%s has the newer format %d and this program reads format %d: upgrade it", fileName(name), r.Format, format)
+	case r.Format != format && len(decoded) > 0 && !bytes.Contains(decoded, []byte(secretsmanager.IdentityLabel)):
+		damaged.Err = fmt.Errorf("%s has no format number, so %w", fileName(name), errStray)
 	case r.Format != format:
-		damaged.Err = fmt.Errorf("%s has no format number, so it is not a file of this store", fileName(name))
+		damaged.Err = fmt.Errorf("%s has no format number", fileName(name))
 	case err != nil:
 		damaged.Err = fmt.Errorf("%s has a value of the wrong type, or data that is not base64", fileName(name))
 		damaged.Stub = stub(name, raw)

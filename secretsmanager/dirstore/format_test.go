@@ -70,7 +70,7 @@ func TestDamagedFiles(t *testing.T) {
 		"bad base64":       {edit("Mgo=", "Mg!="), "not base64", true},
 		"newer":            {edit(`"format": 1`, `"format": 2`), "newer format 2", false},
 		"newer, new shape": {`{"data": [1], "labels": 7, "format": 2}`, "newer format 2", false},
-		"someone else's":   {`{"password": "aHVudGVy"}`, "not a file of this store", false},
+		"no format":        {edit(`"format": 1,`, ``), "no format number", false},
 		"too large":        {sample(t) + strings.Repeat(" ", 4<<20), "limit of 4 MiB", false},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -125,12 +125,30 @@ func TestStubIsGoodOnlyForTheDamagedBytes(t *testing.T) {
 	assert.NoFileExists(t, path)
 }
 
-func TestFileThatCannotBeOpenedHasNoStub(t *testing.T) {
-	dir := t.TempDir()
-	require.NoError(t, os.Mkdir(filepath.Join(dir, "ca.json"), 0o700))
-	_, err := open(t, dir).List(t.Context(), "set")
-	var damaged *secretsmanager.DamagedError
-	require.ErrorAs(t, err, &damaged)
-	assert.Equal(t, "ca", damaged.Name)
-	assert.Nil(t, damaged.Stub)
+func TestStrayFilesAreNeitherListedNorOverwritten(t *testing.T) {
+	ctx, dir := t.Context(), t.TempDir()
+	store := open(t, dir)
+	manager, err := secretsmanager.New(store)
+	require.NoError(t, err)
+	_, err = manager.Generate(ctx, secretsmanager.CASpec{Name: "ca"})
+	require.NoError(t, err)
+	require.NoError(t, os.Mkdir(filepath.Join(dir, "folder.json"), 0o700))
+	for name, content := range map[string]string{"notes": `{"password": "aHVudGVy"}`, "list": `[1]`, "package": `{"version": "1.0", "format": "esm"}`} {
+		require.NoError(t, os.WriteFile(filepath.Join(dir, name+".json"), []byte(content), 0o600))
+	}
+
+	_, err = store.List(ctx, secretsmanager.DefaultIdentity)
+	require.NoError(t, err)
+	_, err = secretsmanager.Copy(ctx, secretsmanager.NewMemoryStore(), store, "")
+	require.NoError(t, err)
+	for _, name := range []string{"folder", "notes", "list", "package"} {
+		_, err = store.Get(ctx, name)
+		var damaged *secretsmanager.DamagedError
+		require.ErrorAs(t, err, &damaged)
+		assert.Nil(t, damaged.Stub)
+		require.ErrorContains(t, err, "not a file of this store")
+		assert.NotContains(t, err.Error(), "aHVudGVy")
+		_, err = store.Create(ctx, secret(name, "new"))
+		require.ErrorIs(t, err, secretsmanager.ErrConflict)
+	}
 }

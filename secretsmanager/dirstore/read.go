@@ -10,6 +10,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"syscall"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -71,14 +72,19 @@ func (s *store) forget(name string) {
 	delete(s.parsed, name)
 }
 
-// read returns a shared Secret, ErrNotFound or a *DamagedError.
+// read returns a shared Secret, ErrNotFound, a *DamagedError, or the failure of the file system.
 func (r *reader) read(name string) (*corev1.Secret, error) {
 	raw, err := r.bytes(name)
-	if errors.Is(err, fs.ErrNotExist) {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
 		r.forget(name)
 		return nil, fmt.Errorf("%q: %w", name, secretsmanager.ErrNotFound)
-	} else if err != nil {
+	case errors.Is(err, syscall.EISDIR):
+		return nil, &secretsmanager.DamagedError{Name: name, Err: fmt.Errorf("%s is a directory, so %w", fileName(name), errStray)}
+	case errors.Is(err, errTooLarge):
 		return nil, &secretsmanager.DamagedError{Name: name, Err: err}
+	case err != nil:
+		return nil, fmt.Errorf("read in %s: %w", r.dir, err)
 	}
 	r.mu.Lock()
 	known := r.parsed[name]
@@ -158,13 +164,16 @@ func (s *store) List(ctx context.Context, identity string) ([]*corev1.Secret, er
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		secret, err := r.read(name)
-		if err == nil {
+		switch secret, err := r.read(name); {
+		case err == nil:
 			if value, ok := secret.Labels[secretsmanager.IdentityLabel]; ok && value == identity {
 				list = append(list, secret)
 			}
-		} else if !errors.Is(err, secretsmanager.ErrNotFound) {
+		case errors.Is(err, secretsmanager.ErrNotFound), errors.Is(err, errStray):
+		case errors.As(err, new(*secretsmanager.DamagedError)):
 			damaged = append(damaged, err)
+		default:
+			return nil, err
 		}
 	}
 	r.settle()

@@ -51,6 +51,9 @@ func New(client corev1client.SecretsGetter, namespace string, opts ...Option) (s
 	return s, nil
 }
 
+// Format prints the namespace alone, since the client holds credentials and a cache holds keys.
+func (s *store) Format(f fmt.State, _ rune) { _, _ = fmt.Fprint(f, "kubestore ", s.namespace) }
+
 // Get reads a Secret from the API server, never from a cache.
 func (s *store) Get(ctx context.Context, name string) (*corev1.Secret, error) {
 	secret, err := s.secrets.Get(ctx, name, metav1.GetOptions{})

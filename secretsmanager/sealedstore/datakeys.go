@@ -116,7 +116,8 @@ func (d *dataKeys) offer(key *dataKey) {
 // kmsError wraps the error of a KMS, unless it could pass for a fact about the secret. A KMS that
 // keeps its own keys in a Store may well return ErrNotFound.
 func kmsError(verb, id string, err error) error {
-	if errors.Is(err, secretsmanager.ErrNotFound) || errors.Is(err, secretsmanager.ErrConflict) {
+	damaged := errors.As(err, new(*secretsmanager.DamagedError))
+	if damaged || errors.Is(err, secretsmanager.ErrNotFound) || errors.Is(err, secretsmanager.ErrConflict) {
 		err = errors.New(err.Error())
 	}
 	return fmt.Errorf("%s the data key with the KMS key %.200q: %w", verb, id, err)

@@ -11,6 +11,10 @@ import (
 	"fmt"
 )
 
+// ErrCannotUnwrap is what a [KMS] wraps when it is sure that asking again will not help: the wrapped
+// key was altered, or the named key is not one of its own.
+var ErrCannotUnwrap = errors.New("the data key cannot be unwrapped")
+
 // KMS guards the data keys that encrypt secrets. It must be safe for concurrent use.
 //
 // Whoever can call Wrap can forge records, so use a symmetric key with authenticated encryption,
@@ -24,6 +28,9 @@ type KMS interface {
 	Wrap(ctx context.Context, keyID string, dataKey []byte) ([]byte, error)
 
 	// Unwrap undoes Wrap. It must fail if wrapped was altered, or was not made with the named key.
+	// If its error wraps [ErrCannotUnwrap], the records under that data key count as damaged, and the
+	// others can still be read. Any other error, such as an outage or a lack of permission, fails the
+	// whole call and says nothing about a record.
 	Unwrap(ctx context.Context, keyID string, wrapped []byte) ([]byte, error)
 }
 
@@ -87,9 +94,13 @@ func (r *keyRing) Wrap(_ context.Context, keyID string, dataKey []byte) ([]byte,
 }
 
 func (r *keyRing) Unwrap(_ context.Context, keyID string, wrapped []byte) ([]byte, error) {
+	var dataKey []byte
 	aead, err := r.key(keyID)
-	if err != nil {
-		return nil, err
+	if err == nil {
+		dataKey, err = aead.Open(nil, nil, wrapped, nil)
 	}
-	return aead.Open(nil, nil, wrapped, nil)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrCannotUnwrap, err)
+	}
+	return dataKey, nil
 }

@@ -3,6 +3,7 @@ package sealedstore_test
 import (
 	"context"
 	"fmt"
+	"io/fs"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -73,12 +74,26 @@ func TestOneKMSCallForEachProcess(t *testing.T) {
 func TestKMSOutage(t *testing.T) {
 	inner := secretsmanager.NewMemoryStore()
 	fill(t, sealed(t, inner, ring(t, 1)), 36)
-	kms := &remoteKMS{KMS: ring(t, 1), unwrap: func() ([]byte, error) {
-		return nil, fmt.Errorf("the KMS lost its key: %w", secretsmanager.ErrNotFound)
-	}}
+	kms := &remoteKMS{KMS: ring(t, 1)}
 	store := sealed(t, inner, kms)
+	for _, cause := range []error{fs.ErrPermission, secretsmanager.ErrNotFound, &secretsmanager.DamagedError{Name: "the KMS's own", Err: fs.ErrInvalid}} {
+		kms.unwrap = func() ([]byte, error) { return nil, fmt.Errorf("the KMS is down: %w", cause) }
+		list, listErr := store.List(t.Context(), "set")
+		assert.Empty(t, list)
+		_, getErr := store.Get(t.Context(), "secret-1")
+		_, updateErr := store.Update(t.Context(), get(t, inner, "secret-1"))
+		_, rewrapErr := store.Rewrap(t.Context(), "set")
+		for _, err := range []error{listErr, getErr, updateErr, rewrapErr} {
+			require.ErrorContains(t, err, "the KMS is down")
+			assert.NotErrorAs(t, err, new(*secretsmanager.DamagedError))
+			assert.NotErrorIs(t, err, secretsmanager.ErrNotFound)
+		}
+		assert.EqualValues(t, 4, kms.calls.Swap(0))
+	}
+
+	kms.unwrap = func() ([]byte, error) { return nil, fmt.Errorf("%w: bad ciphertext", sealedstore.ErrCannotUnwrap) }
 	_, err := store.List(t.Context(), "set")
-	requireRefused(t, err, "the KMS lost its key")
+	requireRefused(t, err, "bad ciphertext")
 	assert.EqualValues(t, 1, kms.calls.Load())
 
 	ctx, cancel := context.WithCancel(t.Context())

@@ -7,8 +7,9 @@
 // A Secret's data, type and immutable flag are encrypted with AES-256-GCM and bound to its name and
 // to the identity of its set. Labels, annotations and owner references stay in the clear. A record
 // that was altered, moved, sealed under another key or never sealed is reported as a
-// [secretsmanager.DamagedError] without a Stub, so it is neither used nor replaced. Sealing cannot
-// show that a record was put back to an earlier version of itself.
+// [secretsmanager.DamagedError] without a Stub, so it is neither used nor replaced. An outage of
+// the KMS is an ordinary error. Sealing cannot show that a record was put back to an earlier
+// version of itself.
 //
 // Later versions of this package will open what this one seals. The format is described in
 // docs/stores.md.
@@ -48,8 +49,11 @@ func New(inner secretsmanager.Store, kms KMS) (*Store, error) {
 	return &Store{inner: inner, keys: newDataKeys(kms)}, nil
 }
 
-// String keeps the keys out of formatted output.
-func (s *Store) String() string { return "sealedstore" }
+// String returns "sealedstore".
+func (*Store) String() string { return "sealedstore" }
+
+// Format prints the same as String under every verb, since the wrapped store and the KMS hold keys.
+func (s Store) Format(f fmt.State, _ rune) { _, _ = fmt.Fprint(f, s.String()) }
 
 // List implements [secretsmanager.Store].
 func (s *Store) List(ctx context.Context, identity string) ([]*corev1.Secret, error) {
@@ -60,12 +64,13 @@ func (s *Store) List(ctx context.Context, identity string) ([]*corev1.Secret, er
 	list := make([]*corev1.Secret, 0, len(records))
 	refused := refusals{}
 	for _, record := range records {
-		if secret, _, err := s.open(ctx, record, refused); err == nil {
+		switch secret, _, err := s.open(ctx, record, refused); {
+		case err == nil:
 			list = append(list, secret)
-		} else if ctx.Err() != nil {
-			return nil, ctx.Err()
-		} else {
+		case errors.As(err, new(*secretsmanager.DamagedError)):
 			damaged = append(damaged, err)
+		default:
+			return nil, err
 		}
 	}
 	return list, errors.Join(damaged...)
@@ -169,8 +174,10 @@ func (s *Store) open(ctx context.Context, record *corev1.Secret, refused refusal
 		return fail(err)
 	}
 	key, err := s.keys.forReading(ctx, sealed.key, refused)
-	if err != nil {
+	if errors.Is(err, ErrCannotUnwrap) {
 		return fail(err)
+	} else if err != nil {
+		return nil, header{}, cmp.Or(ctx.Err(), fmt.Errorf("open %q: %w", record.Name, err))
 	}
 	secret, err := sealed.open(key.aead(), record.Name)
 	if err != nil {

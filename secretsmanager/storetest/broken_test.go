@@ -68,6 +68,8 @@ func (b *broken) Get(ctx context.Context, name string) (*corev1.Secret, error) {
 	switch {
 	case b.flaw == "takes any failure for absence" && err != nil:
 		return nil, secretsmanager.ErrNotFound
+	case b.flaw == "takes an outage for damage" && ctx.Err() != nil:
+		return nil, &secretsmanager.DamagedError{Name: name, Err: err}
 	case b.flaw == "does not wrap ErrNotFound" && err != nil:
 		return nil, errors.New("404")
 	case b.flaw == "shares what it holds" && err == nil:
@@ -165,6 +167,7 @@ func TestBrokenStoresAreCaught(t *testing.T) {
 		"shares what it holds":          "Isolation",
 		"changes its argument":          "Isolation",
 		"takes any failure for absence": "Cancelled",
+		"takes an outage for damage":    "Cancelled",
 		"checks, then creates":          "RacingCreates",
 		"checks, then updates":          "RacingUpdates",
 		"only claims to delete":         "UpdateRacesDelete",

@@ -148,6 +148,7 @@ func (s *subject) plainError(err error, what string) {
 	require.Error(s, err, what)
 	require.NotErrorIs(s, err, secretsmanager.ErrNotFound, what)
 	require.NotErrorIs(s, err, secretsmanager.ErrConflict, what)
+	require.NotErrorAs(s, err, new(*secretsmanager.DamagedError), what)
 }
 
 func checkRecreate(s *subject) {

@@ -3,6 +3,7 @@ package storetest
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 
@@ -76,6 +77,9 @@ type pendingFault struct {
 
 // Wrap returns a Faulty that passes each call on to store until it is told otherwise.
 func Wrap(store secretsmanager.Store) *Faulty { return &Faulty{store: store} }
+
+// Format prints a name alone, since the wrapped store and the frozen lists hold keys.
+func (*Faulty) Format(state fmt.State, _ rune) { _, _ = fmt.Fprint(state, "storetest.Faulty") }
 
 // Calls returns how many calls of the given operations were made, failed ones included.
 func (f *Faulty) Calls(ops Op) int {
