@@ -19,7 +19,8 @@ import (
 )
 
 const (
-	maxCopies = 10_000
+	// maxCopies has room for All of 10,000 CAs, each with its bundle, and for 10,000 more.
+	maxCopies = 30_000
 	// hiddenPrefix starts the data keys that are the manager's own.
 	hiddenPrefix = "planekeys."
 )

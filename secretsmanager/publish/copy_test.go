@@ -97,9 +97,9 @@ func TestABadCopyFailsTheCallBeforeAnyRequest(t *testing.T) {
 		require.ErrorContains(t, err, want)
 		assert.Nil(t, publication)
 	}
-	for _, copies := range [][]publish.Copy{nil, make([]publish.Copy, 10_001)} {
+	for _, copies := range [][]publish.Copy{nil, make([]publish.Copy, 30_001)} {
 		_, err := w.try(copies...)
-		require.ErrorContains(t, err, "takes 1 to 10000")
+		require.ErrorContains(t, err, "takes 1 to 30000")
 	}
 	assert.Zero(t, w.target.Calls(storetest.All))
 

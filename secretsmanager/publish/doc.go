@@ -14,7 +14,8 @@
 //
 // A publisher changes and deletes only the copies that it made, and keeps what others have added to
 // them. No copy goes back to an earlier version of its source, so any number of replicas may publish
-// with no leader.
+// with no leader. No copy gives way to a store that does not know its root's keys, and
+// [Publisher.Adoptions] brings those keys back into a store that has lost them.
 //
 // [All] gives the copies of a whole set, and [NewForConfigMaps] publishes trust bundles.
 package publish

@@ -101,3 +101,28 @@ func publishAndPrune(ctx context.Context, client kubernetes.Interface, namespace
 	}
 	return publication, err
 }
+
+func ExamplePublisher_Adoptions() {
+	ctx, specs := context.Background(), []secretsmanager.Spec{secretsmanager.EncryptionKeySpec{Name: "encryption-key"}}
+	target := secretsmanager.NewMemoryStore()
+	lost, _ := secretsmanager.New(secretsmanager.NewMemoryStore())
+	before, _ := lost.Generate(ctx, specs...)
+	publisher, _ := publish.New("demo", lost, target)
+	_, _ = publisher.Publish(ctx, before, publish.Copy{From: "encryption-key"})
+
+	// The store is gone, and an empty one takes its place.
+	manager, _ := secretsmanager.New(secretsmanager.NewMemoryStore())
+	publisher, _ = publish.New("demo", manager, target)
+
+	adoptions, err := publisher.Adoptions(ctx, specs...)
+	if err != nil {
+		log.Fatal(err)
+	}
+	if _, err := manager.Adopt(ctx, adoptions...); err != nil {
+		log.Fatal(err)
+	}
+
+	after, _ := manager.Generate(ctx, specs...)
+	fmt.Println(after.Checksum("encryption-key") == before.Checksum("encryption-key"))
+	// Output: true
+}

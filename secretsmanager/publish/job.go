@@ -1,9 +1,12 @@
 package publish
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -27,6 +30,8 @@ type job struct {
 	copy   Copy
 	listed map[string]*stored // shared with other jobs, and perhaps stale
 	hashed []*stored          // the listed immutable copies of this name
+	// sameSet is guardSet, which runs once in a publication and only if there is something to write.
+	sameSet func() error
 }
 
 // settled reports whether the copy is listed just as result has it. It calls nothing.
@@ -87,9 +92,9 @@ func (j *job) live(ctx context.Context) (*wanted, error) {
 	if j.source == nil {
 		return nil, errors.New("field From: the publisher has no source")
 	}
-	source, err := j.source.Get(ctx, j.copy.From)
+	source, err := j.get(ctx, j.copy.From)
 	if err != nil {
-		return nil, fmt.Errorf("read its source: %w", err)
+		return nil, err
 	}
 	return render(j.copy, source, j.public)
 }
@@ -121,43 +126,77 @@ func (j *job) decide(w *wanted, old *stored) (*corev1.Secret, error) {
 	return w.onto(old, j.identity, serial)
 }
 
+// write returns an entry beside an error if the copy's data is in place all the same.
 func (j *job) write(ctx context.Context, w *wanted, old *stored) (Entry, error) {
 	next, err := j.decide(w, old)
+	if err == nil && old != nil && same(old.secret, next) {
+		return w.entry(secretsmanager.ActionKeep), nil
+	}
+	// Of two reasons to refuse, a key at stake is the one that the caller must hear of.
+	if err = cmp.Or(j.guard(ctx, w, old), err); err != nil {
+		return Entry{}, err
+	}
+	var written *corev1.Secret
 	entry := w.entry(secretsmanager.ActionUpdate)
 	switch {
-	case err != nil:
 	case old == nil:
 		entry.Action = secretsmanager.ActionCreate
-		_, err = j.target.Create(ctx, next)
-	case same(old.secret, next):
-		entry.Action = secretsmanager.ActionKeep
+		written, err = j.target.Create(ctx, next)
 	case old.secret.Type != next.Type || immutable(old.secret) && !sameData(old.secret, next):
 		entry.Replaced = true
-		err = j.replace(ctx, old, next)
+		written, err = j.replace(ctx, old, next)
 	default:
-		_, err = j.target.Update(ctx, next)
+		written, err = j.target.Update(ctx, next)
 	}
-	return entry, err
+	if err != nil {
+		return Entry{}, err
+	}
+	for key, value := range w.data {
+		if !bytes.Equal(written.Data[key], value) {
+			return Entry{}, w.altered("data key", key)
+		}
+	}
+	return entry, w.checkMetadata(next, written)
+}
+
+// guard returns an error unless the copies that a write would put out of force may give way.
+func (j *job) guard(ctx context.Context, w *wanted, old *stored) error {
+	var displaced []*stored
+	if old != nil && old.usableBy(j.identity) == nil {
+		displaced = append(displaced, old)
+	}
+	if len(j.hashed) > 0 {
+		displaced = append(displaced, slices.MaxFunc(j.hashed, func(a, b *stored) int { return cmp.Compare(a.Serial, b.Serial) }))
+	}
+	for _, s := range displaced {
+		if err := j.guardWrite(ctx, s, w); err != nil {
+			return err
+		}
+	}
+	if w.From == "" {
+		return nil
+	}
+	return j.sameSet()
 }
 
 // replace makes a change that Kubernetes refuses as an update. A crash in the middle must cost no
 // data but ours, which the next pass writes again.
-func (j *job) replace(ctx context.Context, old *stored, next *corev1.Secret) error {
+func (j *job) replace(ctx context.Context, old *stored, next *corev1.Secret) (*corev1.Secret, error) {
 	if keys := old.foreignKeys(); len(keys) > 0 || len(old.secret.Finalizers) > 0 {
-		return fmt.Errorf("%w: it is immutable or of another type, so it must be deleted and made again, but it has someone else's keys %q or finalizers %q",
+		return nil, fmt.Errorf("%w: it is immutable or of another type, so it must be deleted and made again, but it has someone else's keys %q or finalizers %q",
 			secretsmanager.ErrRefused, keys, old.secret.Finalizers)
 	}
 	if err := j.target.Delete(ctx, old.secret); err != nil {
-		return err
+		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), replaceTimeout)
 	defer cancel()
-	_, err := j.target.Create(ctx, next)
+	written, err := j.target.Create(ctx, next)
 	if err == nil || errors.Is(err, secretsmanager.ErrConflict) {
-		return err
+		return written, err
 	}
 	if _, undo := j.target.Create(ctx, old.secret); undo != nil && !errors.Is(undo, secretsmanager.ErrConflict) {
-		return fmt.Errorf("it was deleted to be made again, and is gone with any labels and annotations of others: %w", errors.Join(err, undo))
+		return nil, fmt.Errorf("it was deleted to be made again, and is gone with any labels and annotations of others: %w", errors.Join(err, undo))
 	}
-	return fmt.Errorf("make it again: %w", err)
+	return nil, fmt.Errorf("make it again: %w", err)
 }

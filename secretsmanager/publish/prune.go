@@ -21,6 +21,9 @@ type InUse func(object string) bool
 // A copy stays while inUse says so. If inUse is nil, all immutable copies stay, since a pod that
 // mounts an earlier one could not start again without it. A copy that was written since Publish
 // stays too. From one that holds someone else's data keys, only what is ours is removed.
+//
+// A copy with a root's keys stays unless the source holds them or shows that it once did. The error is
+// then an [UnknownRootError], and the other copies are still pruned.
 func (p *Publication) Prune(ctx context.Context, inUse InUse) ([]string, error) {
 	if p == nil || p.prune == nil {
 		return nil, fmt.Errorf("publish: %w: nothing is pruned after an incomplete publication", secretsmanager.ErrRefused)
@@ -34,7 +37,7 @@ func (p *Publisher) Withdraw(ctx context.Context, inUse InUse) ([]string, error)
 	if err != nil {
 		return nil, err
 	}
-	return p.remove(ctx, ours, inUse)
+	return p.prune(ctx, ours, inUse)
 }
 
 func without(ours []*stored, entries []Entry) []*stored {
@@ -45,35 +48,81 @@ func without(ours []*stored, entries []Entry) []*stored {
 	return slices.DeleteFunc(ours, func(s *stored) bool { return wanted.Has(s.secret.Name) })
 }
 
-func (p *Publisher) remove(ctx context.Context, stale []*stored, inUse InUse) (removed []string, _ error) {
+func (p *Publisher) prune(ctx context.Context, stale []*stored, inUse InUse) ([]string, error) {
+	return p.removeEach(ctx, stale, func(s *stored) (bool, error) {
+		needed := s.Serial > 0
+		if inUse != nil {
+			needed = inUse(s.secret.Name)
+		}
+		if needed {
+			return false, nil
+		}
+		return true, p.guardRemoval(ctx, s)
+	})
+}
+
+// Abandon gives up the keys that an [UnknownRootError] protects. It deletes the publisher's copies
+// that hold, or were made from, keys of that root which the source does not know, and returns their
+// names. The next Publish makes them anew. Copies of the root that the source has now stay.
+func (p *Publisher) Abandon(ctx context.Context, root string) ([]string, error) {
+	ours, err := p.list(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return p.removeEach(ctx, ours, func(s *stored) (bool, error) {
+		var err error
+		if _, madeFromRoot := s.Inputs[root]; madeFromRoot && !s.holdsRootKey() {
+			err = p.guardInput(ctx, s, root)
+		} else if s.From == root {
+			err = p.guardRemoval(ctx, s)
+		}
+		if errors.As(err, new(*UnknownRootError)) {
+			return true, nil
+		}
+		if isGone(err) {
+			return false, nil
+		}
+		return false, err
+	})
+}
+
+// removeEach removes those of the publisher's copies for which goes returns true and no error.
+func (p *Publisher) removeEach(ctx context.Context, copies []*stored, goes func(*stored) (bool, error)) (removed []string, _ error) {
 	var errs []error
-	for _, s := range stale {
-		name := s.secret.Name
-		ours := s.Format == recordFormat && s.usableBy(p.identity) == nil
-		if !ours || s.secret.DeletionTimestamp != nil || inUse == nil && s.Serial > 0 || inUse != nil && inUse(name) {
+	for _, s := range copies {
+		if s.Format != recordFormat || s.usableBy(p.identity) != nil || s.secret.DeletionTimestamp != nil {
 			continue
 		}
-		var err error
-		if len(s.foreignKeys()) == 0 {
-			err = p.target.Delete(ctx, s.secret)
-		} else {
-			rest := s.stripped()
-			for _, key := range requiredKeys(rest.Type) {
-				if _, ok := rest.Data[key]; !ok {
-					rest.Data[key] = []byte{}
-				}
-			}
-			_, err = p.target.Update(ctx, rest)
+		ok, err := goes(s)
+		if ok && err == nil {
+			ok, err = p.remove(ctx, s)
 		}
-		switch {
-		case err == nil:
-			removed = append(removed, name)
-		case !errors.Is(err, secretsmanager.ErrConflict) && !errors.Is(err, secretsmanager.ErrNotFound):
-			errs = append(errs, fmt.Errorf("prune %q: %w", name, err))
+		if err != nil {
+			errs = append(errs, fmt.Errorf("prune %q: %w", s.secret.Name, err))
+		} else if ok {
+			removed = append(removed, s.secret.Name)
 		}
 	}
-	slices.Sort(removed)
 	return removed, errors.Join(errs...)
+}
+
+// remove reports false for a copy that someone has written or deleted since it was read.
+func (p *Publisher) remove(ctx context.Context, s *stored) (removed bool, err error) {
+	if len(s.foreignKeys()) == 0 {
+		err = p.target.Delete(ctx, s.secret)
+	} else {
+		rest := s.stripped()
+		for _, key := range requiredKeys(rest.Type) {
+			if _, ok := rest.Data[key]; !ok {
+				rest.Data[key] = []byte{}
+			}
+		}
+		_, err = p.target.Update(ctx, rest)
+	}
+	if errors.Is(err, secretsmanager.ErrConflict) || errors.Is(err, secretsmanager.ErrNotFound) {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 // UsedBy knows the Secrets and ConfigMaps that some pods name: in Secret, ConfigMap, projected and

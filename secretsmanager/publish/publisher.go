@@ -1,13 +1,15 @@
 package publish
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/planekeys/planekeys/secretsmanager"
@@ -18,11 +20,6 @@ const (
 	identityPrefix = "copy."
 	concurrency    = 16
 )
-
-// Source reads a manager's secrets live. A [secretsmanager.Manager] is one, and so is its Store.
-type Source interface {
-	Get(ctx context.Context, name string) (*corev1.Secret, error)
-}
 
 // Publisher keeps one group of copies in a target. It is cheap to make and safe for concurrent use.
 type Publisher struct {
@@ -75,7 +72,8 @@ type Entry struct {
 	// Replaced means that the update was a deletion and a creation, because the type changed or
 	// someone had made the copy immutable.
 	Replaced bool
-	// Err is set with ActionFail. Object and Checksum are then empty.
+	// Err is set with ActionFail, and Object and Checksum are then empty. With another action it means
+	// that the data is in place, but that the target has changed a label or an annotation.
 	Err error
 }
 
@@ -102,6 +100,10 @@ func (p *Publication) Entry(name string) Entry {
 // a Publication and the joined errors. These wrap [secretsmanager.ErrNotFound] for a missing source,
 // [secretsmanager.ErrNotOwned] for someone else's object, and [secretsmanager.ErrRefused] for a write
 // that would lose data or go backwards.
+//
+// No copy gives way if it holds, or was made from, a root that the source does not know
+// ([UnknownRootError]). If the source has nothing in common with such copies, as after its store was
+// wiped, none of its secrets is published.
 func (p *Publisher) Publish(ctx context.Context, result *secretsmanager.Result, copies ...Copy) (*Publication, error) {
 	if err := validateAll(copies); err != nil {
 		return nil, err
@@ -119,10 +121,11 @@ func (p *Publisher) Publish(ctx context.Context, result *secretsmanager.Result, 
 
 	publication := &Publication{Entries: make([]Entry, len(copies))}
 	errs := make([]error, len(copies))
+	sameSet := sync.OnceValue(func() error { return p.guardSet(ctx, result, ours) })
 	var group errgroup.Group
 	group.SetLimit(concurrency)
 	for i, c := range copies {
-		j := &job{Publisher: p, copy: c, listed: byObject, hashed: byName[c.name()]}
+		j := &job{Publisher: p, copy: c, listed: byObject, hashed: byName[c.name()], sameSet: sameSet}
 		if entry, ok := j.settled(result); ok {
 			publication.Entries[i] = entry
 			continue
@@ -131,19 +134,18 @@ func (p *Publisher) Publish(ctx context.Context, result *secretsmanager.Result, 
 			entry, err := j.run(ctx, result)
 			if err != nil {
 				errs[i] = fmt.Errorf("publish %q: %w", c.name(), err)
-				entry = Entry{Name: c.name(), Action: secretsmanager.ActionFail, Err: errs[i]}
+				entry.Name, entry.Action, entry.Err = c.name(), cmp.Or(entry.Action, secretsmanager.ActionFail), errs[i]
 			}
 			publication.Entries[i] = entry
 			return nil
 		})
 	}
 	_ = group.Wait() // the errors are in errs
-	if err := errors.Join(errs...); err != nil {
-		return publication, err
+	if !slices.ContainsFunc(publication.Entries, func(e Entry) bool { return e.Action == secretsmanager.ActionFail }) {
+		stale := without(ours, publication.Entries)
+		publication.prune = func(ctx context.Context, inUse InUse) ([]string, error) { return p.prune(ctx, stale, inUse) }
 	}
-	stale := without(ours, publication.Entries)
-	publication.prune = func(ctx context.Context, inUse InUse) ([]string, error) { return p.remove(ctx, stale, inUse) }
-	return publication, nil
+	return publication, errors.Join(errs...)
 }
 
 // list leaves out unreadable records. One that stands in a copy's way fails that copy.
@@ -156,5 +158,6 @@ func (p *Publisher) list(ctx context.Context) ([]*stored, error) {
 	for i, secret := range secrets {
 		ours[i] = read(secret)
 	}
+	slices.SortFunc(ours, func(a, b *stored) int { return strings.Compare(a.secret.Name, b.secret.Name) })
 	return ours, nil
 }

@@ -21,10 +21,10 @@ import (
 )
 
 func TestAnUnchangedPublicationCostsOneList(t *testing.T) {
-	dir, err := dirstore.New(t.TempDir())
-	require.NoError(t, err)
-	for _, target := range []secretsmanager.Store{secretsmanager.NewMemoryStore(), dir} {
-		for _, like := range []publish.Copy{{}, {Immutable: true, ChecksumAnnotation: "checksum/data"}} {
+	for _, like := range []publish.Copy{{}, {Immutable: true, ChecksumAnnotation: "checksum/data"}} {
+		dir, err := dirstore.New(t.TempDir())
+		require.NoError(t, err)
+		for _, target := range []secretsmanager.Store{secretsmanager.NewMemoryStore(), dir} {
 			w := worldOn(t, target)
 			w.publish(w.all(like)...)
 			w.rotate("1", secretsmanager.PhaseTrust, "ca")

@@ -33,6 +33,9 @@ type record struct {
 	Serial uint64 `json:"serial,omitempty"`
 
 	From    string                            `json:"from,omitempty"`
+	Kind    secretsmanager.Kind               `json:"kind,omitempty"` // of From; the first version did not record it
+	Root    bool                              `json:"root,omitempty"`
+	Renamed map[string]string                 `json:"renamed,omitempty"` // from the copy's key to the source's
 	Version secretsmanager.Version            `json:"version,omitzero"`
 	Inputs  map[string]secretsmanager.Version `json:"inputs,omitempty"`
 
@@ -138,7 +141,7 @@ func (w *wanted) onto(old *stored, identity string, serial uint64) (*corev1.Secr
 	annotations := w.annotations(w.checksum)
 	r := record{
 		Format: recordFormat, Identity: identity, Name: w.name(), Object: w.object, Serial: serial,
-		From: w.From, Version: w.source.Version, Inputs: w.source.Inputs,
+		From: w.From, Kind: w.source.Kind, Root: w.source.Root, Renamed: w.renamed, Version: w.source.Version, Inputs: w.source.Inputs,
 		Keys: slices.Sorted(maps.Keys(w.data)), Labels: slices.Sorted(maps.Keys(w.Labels)), Annotations: slices.Sorted(maps.Keys(annotations)),
 	}
 	if w.Owner != nil {
@@ -156,6 +159,27 @@ func (w *wanted) onto(old *stored, identity string, serial uint64) (*corev1.Secr
 	}
 	metav1.SetMetaDataLabel(&secret.ObjectMeta, secretsmanager.IdentityLabel, identity)
 	return secret, err
+}
+
+// checkMetadata returns an error if the target has changed a label or an annotation that we asked
+// for. It may add others.
+func (w *wanted) checkMetadata(asked, written *corev1.Secret) error {
+	ours := read(asked).record
+	for _, key := range append(ours.Labels, secretsmanager.IdentityLabel) {
+		if value, ok := written.Labels[key]; !ok || value != asked.Labels[key] {
+			return w.altered("label", key)
+		}
+	}
+	for _, key := range append(ours.Annotations, recordAnnotation) {
+		if value, ok := written.Annotations[key]; !ok || value != asked.Annotations[key] {
+			return w.altered("annotation", key)
+		}
+	}
+	return nil
+}
+
+func (w *wanted) altered(part, key string) error {
+	return fmt.Errorf("the target changed the %s %q of %q as it stored it; if an admission webhook does that, exempt the copy from it", part, key, w.object)
 }
 
 func sameData(a, b *corev1.Secret) bool { return maps.EqualFunc(a.Data, b.Data, bytes.Equal) }

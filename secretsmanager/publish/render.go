@@ -23,7 +23,9 @@ type wanted struct {
 	Copy
 	object, checksum string
 	data             secretsmanager.Material
+	renamed          map[string]string     // from the copy's key to the source's
 	source           secretsmanager.Status // zero for a copy of Data
+	sourceSecret     *corev1.Secret
 }
 
 // render is a pure function of a copy and its source, which is nil for a copy of Data.
@@ -32,7 +34,7 @@ func render(c Copy, source *corev1.Secret, public bool) (*wanted, error) {
 	if public && c.Type != corev1.SecretTypeOpaque {
 		return nil, errors.New("field Type: a ConfigMap has none")
 	}
-	w := &wanted{Copy: c, object: c.name(), data: secretsmanager.Material{}}
+	w := &wanted{Copy: c, object: c.name(), data: secretsmanager.Material{}, renamed: map[string]string{}, sourceSecret: source}
 	data, offered := c.Data, slices.Sorted(maps.Keys(c.Data))
 	if source != nil {
 		if w.source = secretsmanager.Inspect(source, time.Time{}); w.source.Err != nil {
@@ -60,6 +62,9 @@ func render(c Copy, source *corev1.Secret, public bool) (*wanted, error) {
 			return nil, fmt.Errorf("%w: key %q is not known to be public, so it cannot go into a ConfigMap; choose certificates or public keys with Keys", secretsmanager.ErrRefused, key)
 		}
 		w.data[name] = data[key]
+		if name != key && source != nil {
+			w.renamed[name] = key
+		}
 	}
 	for _, key := range requiredKeys(c.Type) {
 		if _, ok := w.data[key]; !ok {
@@ -96,10 +101,12 @@ func isPublic(key string, value []byte) bool {
 	switch key {
 	case secretsmanager.DataCACert, secretsmanager.DataBundle, secretsmanager.DataChain, corev1.TLSCertKey,
 		secretsmanager.DataPublicKeys, secretsmanager.DataSSHPublicKey, secretsmanager.DataAuthorizedKeys:
-		return !bytes.Contains(value, []byte("PRIVATE KEY")) // Data and custom secrets can hold anything
+		return !hasPrivateKey(value) // Data and custom secrets can hold anything
 	}
 	return false
 }
+
+func hasPrivateKey(value []byte) bool { return bytes.Contains(value, []byte("PRIVATE KEY")) }
 
 // requiredKeys returns the keys without which the API server refuses a type.
 func requiredKeys(secretType corev1.SecretType) []string {
