@@ -223,3 +223,16 @@ func BenchmarkUnchangedPassByMachines(b *testing.B) {
 		})
 	}
 }
+
+func TestNodesOf(t *testing.T) {
+	t.Parallel()
+	for want, config := range map[controlplane.Nodes]controlplane.Config{
+		{Server: "https://api.example.com:6443", ClientSigner: "ca", ServingSigner: "ca", Callers: "ca"}:                                 machinesConfig(1),
+		{Server: "https://api.demo.internal.example.com", ClientSigner: "ca", ServingSigner: "kubelet-ca", Callers: "kubelet-ca"}:        gardenerConfig(),
+		{Server: "https://api.demo.hypershift.local:6443", ClientSigner: "client-ca", ServingSigner: "client-ca", Callers: "kubelet-ca"}: openShiftConfig(),
+	} {
+		nodes, err := controlplane.NodesOf(config)
+		require.NoError(t, err)
+		assert.Equal(t, want, nodes)
+	}
+}

@@ -63,6 +63,9 @@ func (p *Plane) EtcdNames() []string {
 	return hosts
 }
 
+// NodeServer returns the API server's address for the cluster's nodes.
+func (p *Plane) NodeServer() string { return p.serverURL(ScopeInternal) }
+
 // serverURL returns the API server's address for the clients of a scope.
 func (p *Plane) serverURL(scope Scope) string {
 	switch scope {

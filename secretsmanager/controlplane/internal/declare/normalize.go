@@ -229,6 +229,14 @@ func (p *Plane) Signer(duty string) string {
 	return duty
 }
 
+// KubeletServingCA returns the CA that signs the kubelets' serving certificates.
+func (p *Plane) KubeletServingCA() string {
+	if p.Identities == OpenShift {
+		return ClientCA
+	}
+	return p.Signer(KubeletCA)
+}
+
 // ClientCAs returns the CAs that the API server trusts for clients.
 func (p *Plane) ClientCAs() []string {
 	cas := []string{p.Signer(ClientCA)}

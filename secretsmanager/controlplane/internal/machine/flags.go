@@ -99,7 +99,7 @@ func (f flagger) apiServer() []string {
 	}
 	// Without a CA of their own, kubelets sign their serving certificates themselves by default.
 	if f.VerifyKubelets || f.Has(declare.KubeletCA) {
-		flags = append(flags, f.cert("kubelet-certificate-authority", f.kubeletServingCA()))
+		flags = append(flags, f.cert("kubelet-certificate-authority", f.KubeletServingCA()))
 	}
 	// The default starts with a node's name, which often does not resolve.
 	if f.VerifyKubelets || len(f.Machines) > 0 {
@@ -121,13 +121,6 @@ func (f flagger) apiServerAddress() []string {
 		return []string{"--advertise-address=" + host}
 	}
 	return nil
-}
-
-func (f flagger) kubeletServingCA() string {
-	if f.Identities == declare.OpenShift {
-		return declare.ClientCA
-	}
-	return f.Signer(declare.KubeletCA)
 }
 
 // serviceRanges returns the first range of each family. The flag takes no more, and further ranges
@@ -161,12 +154,12 @@ func (f flagger) controllerManager() []string {
 	sign := func(signer, ca string) {
 		flags = append(flags, f.file("cluster-signing-"+signer+"cert-file", BasePath(ca)+"-signer.crt"), f.key("cluster-signing-"+signer+"key-file", ca))
 	}
-	if clients := f.Signer(declare.ClientCA); clients == f.kubeletServingCA() {
+	if clients := f.Signer(declare.ClientCA); clients == f.KubeletServingCA() {
 		sign("", clients)
 	} else {
 		sign("kube-apiserver-client-", clients)
 		sign("kubelet-client-", clients)
-		sign("kubelet-serving-", f.kubeletServingCA())
+		sign("kubelet-serving-", f.KubeletServingCA())
 		sign("legacy-unknown-", declare.CA)
 	}
 	return flags
