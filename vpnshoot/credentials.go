@@ -91,11 +91,11 @@ func LoadCredentials(ctx context.Context, get func(ctx context.Context, name str
 	var secrets []*corev1.Secret
 	for _, name := range append([]string{"ca-vpn-bundle", "vpn-tlsauth"}, c.leafNames()...) {
 		secret, err := get(ctx, name)
-		if err != nil {
-			return Credentials{}, fmt.Errorf("get Secret %q: %w", name, err)
+		if err == nil && secret == nil {
+			err = errors.New("not found")
 		}
-		if secret == nil {
-			return Credentials{}, fmt.Errorf("get Secret %q: not found", name)
+		if err != nil {
+			return Credentials{}, fmt.Errorf("the tunnel needs the Secret %q, which a control plane has only if its Config.Tunnel and Config.VPNClients match these values: %w", name, err)
 		}
 		secrets = append(secrets, secret)
 	}

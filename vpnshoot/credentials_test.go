@@ -238,6 +238,7 @@ func TestMissingSecretsAreNamed(t *testing.T) {
 		}, valuesFor(vpnshoot.VPN2, withHA))
 		require.ErrorIs(t, err, os.ErrNotExist)
 		require.ErrorContains(t, err, missing)
+		require.ErrorContains(t, err, "Config.Tunnel")
 	}
 }
 
