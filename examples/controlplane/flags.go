@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/planekeys/planekeys/secretsmanager"
+	"github.com/planekeys/planekeys/secretsmanager/controlplane"
 )
 
 const defaultEndpoint = "127.0.0.1:6443"
@@ -18,6 +19,7 @@ type options struct {
 
 	dir, endpoint, key string
 	serviceCIDRs       []string
+	machines           []controlplane.Machine
 
 	plan     bool
 	rotation secretsmanager.Rotation // has no Names unless one is asked for
@@ -27,6 +29,7 @@ type options struct {
 }
 
 func (o options) kubernetesDir() string { return filepath.Join(o.dir, "kubernetes") }
+func (o options) machinesDir() string   { return filepath.Join(o.dir, "machines") }
 func (o options) settingsFile() string  { return filepath.Join(o.dir, "settings.json") }
 
 func parseFlags(args []string, usage io.Writer) (options, error) {
@@ -36,6 +39,7 @@ func parseFlags(args []string, usage io.Writer) (options, error) {
 	flags.StringVar(&o.dir, "dir", "out", "keep the store in `DIR`/state, and write DIR/kubernetes")
 	flags.StringVar(&o.endpoint, "endpoint", defaultEndpoint, "the API server's `address`; with no port it means 443")
 	flags.Func("service-cidr", "the service `ranges`, comma-separated (default 10.96.0.0/12)", appendTo(&o.serviceCIDRs))
+	flags.Func("machines", "every machine as `NAME=IP`, comma-separated; each gets DIR/machines/NAME", o.addMachines)
 	flags.StringVar(&o.key, "key", "", "the `algorithm` of new keys: ecdsa-p256, ecdsa-p384, ed25519, rsa-2048, rsa-3072 or rsa-4096")
 	flags.BoolVar(&o.plan, "plan", false, "show what would be done, and write nothing")
 	flags.Func("rotate", "rotate these `names`, comma-separated; needs -id, and -to or -immediate", appendTo(&o.rotation.Names))
@@ -63,6 +67,22 @@ func appendTo(list *[]string) func(string) error {
 		*list = append(*list, entries...)
 		return nil
 	}
+}
+
+// addMachines leaves it to the library to judge names and addresses.
+func (o *options) addMachines(value string) error {
+	for entry := range strings.SplitSeq(value, ",") {
+		name, address, ok := strings.Cut(entry, "=")
+		if ok {
+			o.machines = append(o.machines, controlplane.Machine{Name: name, Address: address})
+		} else if strings.TrimSpace(entry) != "" {
+			return fmt.Errorf("%q is not NAME=IP", entry)
+		}
+	}
+	if len(o.machines) == 0 {
+		return errors.New("the list is empty")
+	}
+	return nil
 }
 
 // check refuses whatever would otherwise be ignored.

@@ -4,7 +4,10 @@
 //	go run ./examples/controlplane -endpoint api.example.com:6443
 //	go run ./examples/controlplane -rotate ca -id spring -to trust
 //
-// -endpoint, -service-cidr and -key hold for later runs too: they are kept in DIR/settings.json.
+// With -machines cp1=10.0.0.1,cp2=10.0.0.2 it writes DIR/machines/NAME for each machine, and
+// DIR/kubernetes has the roots and the administrators' kubeconfigs.
+//
+// -endpoint, -service-cidr, -key and -machines hold for later runs too: they are kept in DIR/settings.json.
 package main
 
 import (
@@ -70,7 +73,8 @@ func run(ctx context.Context, args []string, out, usage io.Writer) error {
 		return err
 	}
 
-	if slices.ContainsFunc(plan.Steps, func(step secretsmanager.Step) bool { return step.Action != secretsmanager.ActionKeep }) {
+	changes := slices.ContainsFunc(plan.Steps, func(step secretsmanager.Step) bool { return step.Action != secretsmanager.ActionKeep })
+	if changes || o.given["machines"] {
 		if err := current.save(o.settingsFile()); err != nil {
 			return err
 		}
@@ -80,8 +84,16 @@ func run(ctx context.Context, args []string, out, usage io.Writer) error {
 		return err
 	}
 	showAdopted(&result.Plan, adopted)
-	_, err = fmt.Fprint(out, report(result))
-	return err
+	if _, err := fmt.Fprint(out, result); err != nil {
+		return err
+	}
+	if len(current.Machines) > 0 {
+		return writeMachines(o, current.config(), result, out)
+	}
+	if err := controlplane.WriteKubeadm(o.kubernetesDir(), result); err != nil || isFirst(&result.Plan) {
+		return err // after the first pass nothing runs yet
+	}
+	return advise(out, "", controlplane.RolloutOf(result))
 }
 
 // preview returns what apply would do, or why it would fail, and writes nothing.
@@ -100,8 +112,10 @@ func preview(ctx context.Context, o options, store secretsmanager.Store, specs [
 		return nil, err
 	}
 	// A lost store looks like a first run. Only the files can tell the two apart.
-	if err := controlplane.CheckKubeadm(ctx, o.kubernetesDir(), store); err != nil {
-		return nil, err
+	for _, dir := range append(machineDirs(o), o.kubernetesDir()) {
+		if err := controlplane.CheckKubeadm(ctx, dir, store); err != nil {
+			return nil, err
+		}
 	}
 	if len(o.rotation.Names) > 0 && isFirst(plan) {
 		return nil, fmt.Errorf("%s has no control plane to rotate: check -dir", o.dir)
@@ -129,23 +143,21 @@ func apply(ctx context.Context, o options, store secretsmanager.Store, adoptions
 	} else {
 		result, err = manager.Generate(ctx, specs...)
 	}
-	if err != nil {
-		return nil, err
+	if err == nil && o.given["machines"] {
+		_, err = manager.Cleanup(ctx, specs) // deletes the credentials of machines that were left out
 	}
-	return result, controlplane.WriteKubeadm(o.kubernetesDir(), result)
+	return result, err
 }
 
-func report(result *secretsmanager.Result) string {
-	text := result.String()
-	if isFirst(&result.Plan) {
-		return text // nothing runs yet
-	}
-	rollout := controlplane.RolloutOf(result)
+// advise says what the components need. where is empty, or names their machine.
+func advise(out io.Writer, where string, rollout controlplane.Rollout) error {
+	var text string
 	if len(rollout.Restart) > 0 {
-		text += "\nRestart: " + strings.Join(rollout.Restart, ", ") + "\n"
+		text += "\nRestart" + where + ": " + strings.Join(rollout.Restart, ", ") + "\n"
 	}
 	if len(rollout.Reload) > 0 {
-		text += "\nReload by themselves: " + strings.Join(rollout.Reload, ", ") + "\n"
+		text += "\nReload by themselves" + where + ": " + strings.Join(rollout.Reload, ", ") + "\n"
 	}
-	return text
+	_, err := io.WriteString(out, text)
+	return err
 }

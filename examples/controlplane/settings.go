@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -26,12 +27,13 @@ type settings struct {
 	Key              pki.KeyAlgorithm
 	NodeName         string
 	Hosts, EtcdHosts []string
+	Machines         []controlplane.Machine `json:",omitempty"`
 }
 
 func (s settings) config() controlplane.Config {
 	return controlplane.Config{
 		Endpoint: s.Endpoint, ServiceCIDRs: s.ServiceCIDRs, Key: s.Key,
-		NodeName: s.NodeName, Hosts: s.Hosts, EtcdHosts: s.EtcdHosts,
+		NodeName: s.NodeName, Hosts: s.Hosts, EtcdHosts: s.EtcdHosts, Machines: s.Machines,
 	}
 }
 
@@ -55,6 +57,12 @@ func loadSettings(o options) (settings, error) {
 	}
 	if o.given["key"] {
 		s.Key = pki.KeyAlgorithm(o.key)
+	}
+	if o.given["machines"] {
+		s.Machines = o.machines
+	}
+	if len(s.Machines) == 0 && len(machineDirs(o)) > 0 {
+		return s, fmt.Errorf("%s has machines, and %s names none: give -machines again", o.machinesDir(), o.settingsFile())
 	}
 	return s, nil
 }
@@ -100,6 +108,14 @@ func namesIn(path string) (commonName string, hosts []string) {
 
 // save replaces the file in one step, since another run may be reading it.
 func (s settings) save(path string) error {
+	data, err := json.MarshalIndent(s, "", "  ")
+	if err != nil {
+		return err
+	}
+	data = append(data, '\n')
+	if old, _ := os.ReadFile(path); bytes.Equal(old, data) {
+		return nil
+	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
@@ -108,9 +124,8 @@ func (s settings) save(path string) error {
 		return err
 	}
 	defer func() { _ = os.Remove(file.Name()) }()
-	encoder := json.NewEncoder(file)
-	encoder.SetIndent("", "  ")
-	if err := errors.Join(encoder.Encode(s), file.Sync(), file.Close()); err != nil {
+	_, err = file.Write(data)
+	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
 		return err
 	}
 	return os.Rename(file.Name(), path)
