@@ -25,6 +25,7 @@ import (
 	"github.com/planekeys/planekeys/csrapprove"
 	"github.com/planekeys/planekeys/internal/testenv"
 	"github.com/planekeys/planekeys/pki"
+	"github.com/planekeys/planekeys/pki/pkitest"
 )
 
 type realCluster struct{ *testenv.Cluster }
@@ -104,7 +105,12 @@ func (c realCluster) addNode(t *testing.T, name string, hosts ...string) {
 }
 
 func TestOnARealCluster(t *testing.T) {
-	c := realCluster{testenv.StartCluster(t, testenv.Options{ControllerManager: true})}
+	// Clients that ask for the name "localhost" get a certificate with the API server's outside name.
+	outsideCA := pkitest.NewCA(t)
+	certFile, keyFile := outsideCA.Server("localhost", "api.example.com").Files()
+	c := realCluster{testenv.StartCluster(t, testenv.Options{
+		ControllerManager: true, APIServerFlags: []string{"--tls-sni-cert-key=" + certFile + "," + keyFile + ":localhost"},
+	})}
 	testenv.Await(t, nil, func() error {
 		_, err := c.Client.CoreV1().Services("default").Get(t.Context(), "kubernetes", metav1.GetOptions{})
 		return err
@@ -147,6 +153,27 @@ func TestOnARealCluster(t *testing.T) {
 
 		c.decide(t, approver, submit(t, nodeA, serving("10.96.0.1")), forbidden, "Denied True HostForbidden")
 		c.decide(t, approver, submit(t, nodeA, serving("10.0.0.2")), unverified)
+	})
+	t.Run("hosts at which clients reach the API server", func(t *testing.T) {
+		_, err := c.Client.CoreV1().ConfigMaps("kube-public").Create(t.Context(), clusterInfo("https://lb.example.com:6443"), metav1.CreateOptions{})
+		require.NoError(t, err)
+		_, err = c.Client.DiscoveryV1().EndpointSlices("default").Create(t.Context(), endpoints("10.0.1.1"), metav1.CreateOptions{})
+		require.NoError(t, err)
+		c.addNode(t, "c", "c", "api.example.com", "lb.example.com", "10.0.1.1")
+		nodeC, rule := c.user(t, "system:node:c", mayCreate(), nodes), csrapprove.KubeletServing(policy{})
+		c.Grant(t, "outside", "", csrapprove.RBAC(rule))
+		config := c.ConfigFor(t, "outside")
+		config.ServerName, config.CAData = "localhost", outsideCA.CertPEM()
+		approver := newApprover(t, kubernetes.NewForConfigOrDie(config), []csrapprove.Rule{rule})
+
+		for _, host := range []string{"api.example.com", "lb.example.com"} {
+			c.decide(t, approver, submit(t, nodeC, servingFor("c", "c", host)), forbidden, "Denied True HostForbidden")
+		}
+		own := submit(t, nodeC, servingFor("c", "c", "10.0.1.1"))
+		c.decide(t, approver, own, unverified)
+		_, err = c.Client.CoreV1().Nodes().Update(t.Context(), controlPlane(node("c")), metav1.UpdateOptions{})
+		require.NoError(t, err)
+		c.decide(t, approver, own, approved, approval)
 	})
 	t.Run("pending until the right arrives", func(t *testing.T) {
 		approver, late := c.approver(t, allRules()...), c.user(t, "late", mayCreate())

@@ -15,6 +15,7 @@ import (
 	authorizationclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
 	certificatesclient "k8s.io/client-go/kubernetes/typed/certificates/v1"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	discoveryclient "k8s.io/client-go/kubernetes/typed/discovery/v1"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 )
@@ -24,6 +25,7 @@ type Client interface {
 	CertificatesV1() certificatesclient.CertificatesV1Interface
 	AuthorizationV1() authorizationclient.AuthorizationV1Interface
 	CoreV1() coreclient.CoreV1Interface
+	DiscoveryV1() discoveryclient.DiscoveryV1Interface
 }
 
 // Approver approves and denies requests in a cluster. It holds no state, so goroutines may share it

@@ -110,6 +110,7 @@ func TestAPIErrorIsNeitherYesNorNo(t *testing.T) {
 	for call, d := range map[string]*draft{
 		"get " + csrs: seed(), "update " + csrs: seed(), "create subjectaccessreviews": kubelet().by("system:node:a"),
 		"get services": serving("10.0.0.1"), "get nodes": serving("a"), "list nodes": serving("a"),
+		"get configmaps": serving("a"), "list endpointslices": serving("a"),
 	} {
 		verb, resource, _ := strings.Cut(call, " ")
 		for failure, retryable := range map[error]bool{
@@ -218,7 +219,7 @@ func TestNodeListerReplacesTheList(t *testing.T) {
 	require.ErrorContains(t, f.reconcile("csr", unverified, cached), "Node b")
 	require.NoError(t, store.Delete(node("b")))
 	require.NoError(t, f.reconcile("csr", approved, cached))
-	assert.Equal(t, "get csr, get services, get nodes, update csr approval", f.calls())
+	assert.Equal(t, "get csr, get services, get configmaps, list endpointslices, get nodes, update csr approval", f.calls())
 }
 
 func TestNewRefusesBadArguments(t *testing.T) {
@@ -242,6 +243,7 @@ func TestRBACGrantsOnlyWhatTheRulesUse(t *testing.T) {
 	assert.Empty(t, rights())
 	assert.Equal(t, []string{"[approve] [signers] [kubernetes.io/kube-apiserver-client]", "[create] [subjectaccessreviews] []"},
 		rights(csrapprove.SeedClient(), csrapprove.SeedRenewal())[2:])
-	assert.Equal(t, []string{"[approve] [signers] [kubernetes.io/kubelet-serving]", "[get] [services] [kubernetes]", "[get] [nodes] []"},
+	assert.Equal(t, []string{"[approve] [signers] [kubernetes.io/kubelet-serving]", "[get] [services] [kubernetes]",
+		"[get] [configmaps] [cluster-info]", "[list] [endpointslices] []", "[get] [nodes] []"},
 		rights(csrapprove.KubeletServing(policy{AllowSharedHosts: true}))[2:])
 }

@@ -2,11 +2,16 @@ package csrapprove
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
+	"net/http/httptrace"
+	"sync/atomic"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -17,6 +22,7 @@ import (
 const (
 	csrResource      = "certificatesigningrequests"
 	apiServerService = "kubernetes"
+	clusterInfoName  = "cluster-info"
 )
 
 // cluster is the source that asks the API server.
@@ -48,8 +54,30 @@ func (c *cluster) review(ctx context.Context, csr *certificatesv1.CertificateSig
 	return answer.Status.Allowed && !answer.Status.Denied, answer.Status.Reason, nil
 }
 
-func (c *cluster) apiServer(ctx context.Context) (*corev1.Service, error) {
-	return orNil(c.client.CoreV1().Services(metav1.NamespaceDefault).Get(ctx, apiServerService, metav1.GetOptions{}))
+func (c *cluster) apiServer(ctx context.Context) (*Facts, error) {
+	facts, core := &Facts{}, c.client.CoreV1()
+	// The connection that carries this request shows the serving certificate.
+	var certificate atomic.Pointer[x509.Certificate]
+	traced := httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) {
+		if conn, ok := info.Conn.(*tls.Conn); ok && len(conn.ConnectionState().PeerCertificates) > 0 {
+			certificate.Store(conn.ConnectionState().PeerCertificates[0])
+		}
+	}})
+	var err error
+	if facts.APIServer, err = orNil(core.Services(metav1.NamespaceDefault).Get(traced, apiServerService, metav1.GetOptions{})); err != nil {
+		return nil, err
+	}
+	facts.APIServerCertificate = certificate.Load()
+	if facts.ClusterInfo, err = orNil(core.ConfigMaps(metav1.NamespacePublic).Get(ctx, clusterInfoName, metav1.GetOptions{})); err != nil {
+		return nil, err
+	}
+	ofService := metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + apiServerService}
+	endpoints, err := c.client.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault).List(ctx, ofService)
+	if err != nil {
+		return nil, err
+	}
+	facts.APIServerEndpoints = endpoints.Items
+	return facts, nil
 }
 
 func (c *cluster) node(ctx context.Context, name string) (*NodeIndex, error) {

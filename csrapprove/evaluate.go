@@ -11,7 +11,6 @@ import (
 	"unicode"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/planekeys/planekeys/pki"
@@ -226,7 +225,8 @@ func (r *rule) runCheck(ctx context.Context, req *Request) *finding {
 // does not exist is nil.
 type source interface {
 	review(ctx context.Context, csr *certificatesv1.CertificateSigningRequest, subresource string) (allowed bool, why string, err error)
-	apiServer(ctx context.Context) (*corev1.Service, error)
+	// apiServer returns the facts that tell where clients reach the API server.
+	apiServer(ctx context.Context) (*Facts, error)
 	// node returns an index that holds at least the named Node, and allNodes one that holds all.
 	node(ctx context.Context, name string) (*NodeIndex, error)
 	allNodes(ctx context.Context) (*NodeIndex, error)

@@ -5,6 +5,7 @@ import (
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	certificatesv1 "k8s.io/api/certificates/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 
 	"github.com/planekeys/planekeys/internal/hostname"
@@ -33,7 +34,10 @@ func RBAC(rules ...Rule) []rbacv1.PolicyRule {
 		}
 	}
 	add(right("create", authorizationv1.GroupName, "subjectaccessreviews"), func(r Rule) bool { return r.Subresource+r.SelfSubresource != "" })
-	add(right("get", "", "services", apiServerService), func(r Rule) bool { return r.Usage&pki.ServerAuth != 0 })
+	serves := func(r Rule) bool { return r.Usage&pki.ServerAuth != 0 }
+	add(right("get", "", "services", apiServerService), serves)
+	add(right("get", "", "configmaps", clusterInfoName), serves)
+	add(right("list", discoveryv1.GroupName, "endpointslices"), serves)
 	add(right("get", "", "nodes"), func(r Rule) bool { return r.node })
 	add(right("list", "", "nodes"), func(r Rule) bool { return r.node && !r.Serving.AllowSharedHosts })
 	return rights

@@ -174,7 +174,7 @@ func (r *rule) validate() error {
 		return errors.New("field Organizations: holds a privileged group")
 	case r.MaxDuration < minDuration:
 		return fmt.Errorf("field MaxDuration: must be at least %v", minDuration)
-	case !r.serves() && len(r.Serving.AllowedDomains)+len(r.Serving.AllowedRanges)+len(r.Serving.APIServerHosts) > 0:
+	case !r.serves() && len(r.Serving.AllowedDomains)+len(r.Serving.AllowedRanges)+len(r.Serving.APIServerHosts)+len(r.Serving.ControlPlaneNodes) > 0:
 		return errors.New("field Serving: is only for a rule with pki.ServerAuth")
 	case (r.node && !client) || r.Check != nil:
 		return nil

@@ -1,20 +1,19 @@
 package csrapprove
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/planekeys/planekeys/internal/hostname"
 )
 
 // ServingPolicy limits the hosts of a serving certificate. Each field switches only its own check.
-// With the zero policy, the standard names of the API server and the address of the Service
-// default/kubernetes are still refused, and so are wildcards.
+// With the zero policy, wildcards are still refused, and so are the hosts at which clients reach the
+// API server: its standard names, and those in [Facts]. A control-plane node gets its own.
 type ServingPolicy struct {
 	// AllowedRanges, if any, hold every IP address. An entry is a CIDR or one address.
 	AllowedRanges []string
@@ -22,15 +21,22 @@ type ServingPolicy struct {
 	// ".example.com" and "*.example.com" are only what is below it. A Node's own name passes if it
 	// has no dot.
 	AllowedDomains []string
-	// APIServerHosts are further names and addresses of the API server, such as its load balancer's.
+	// APIServerHosts are further names and addresses of the API server, which no node gets.
 	// An entry is a host, host:port, a URL, a CIDR, or "*.example.com" for all below that domain.
 	APIServerHosts []string
+	// ControlPlaneNodes names Nodes that run an API server, and may have any of its hosts but those of
+	// its Service and APIServerHosts. It is for a Node that lacks the label
+	// node-role.kubernetes.io/control-plane, or whose own host is also the cluster's endpoint.
+	ControlPlaneNodes []string
 	// AllowSharedHosts lets a kubelet have a host that another Node lists too, as behind one NAT
 	// address. The Nodes are then not listed, and one kubelet can pose as another.
 	AllowSharedHosts bool
 }
 
-type hostPolicy struct{ allowed, apiServer hostSet }
+type hostPolicy struct {
+	allowed, apiServer hostSet
+	controlPlane       []string
+}
 
 type hostSet struct {
 	ranges []netip.Prefix
@@ -55,6 +61,13 @@ func (p ServingPolicy) compile() (hostPolicy, error) {
 		if !below {
 			c.allowed.names = append(c.allowed.names, domain)
 		}
+	}
+	for _, s := range p.ControlPlaneNodes {
+		name, err := hostname.Node(s)
+		if err != nil {
+			return c, fmt.Errorf("field ControlPlaneNodes: %w", err)
+		}
+		c.controlPlane = append(c.controlPlane, name)
 	}
 	c.apiServer.names = []string{"kubernetes", "kubernetes.default", "kubernetes.default.svc"}
 	for _, s := range p.APIServerHosts {
@@ -114,10 +127,6 @@ func (h *hostSet) hasIP(ip netip.Addr) bool {
 	return slices.ContainsFunc(h.ranges, func(p netip.Prefix) bool { return p.Contains(ip) })
 }
 
-func apiServersHost(host string) *finding {
-	return found(Deny, HostForbidden, "%s is a host of the API server", host)
-}
-
 // admitHosts returns the hosts in normal form, unless the policy alone rules one out.
 func (r *rule) admitHosts(req *Request) ([]string, *finding) {
 	count := len(req.X509.DNSNames) + len(req.X509.IPAddresses)
@@ -126,10 +135,10 @@ func (r *rule) admitHosts(req *Request) ([]string, *finding) {
 	}
 	hosts, allowed := make([]string, 0, count), &r.hosts.allowed
 	for _, raw := range req.X509.DNSNames {
-		name, err := hostname.Record(raw)
+		name, err := hostname.Claimed(raw)
 		ownLabel := r.node && name == req.Name && !strings.Contains(name, ".")
 		switch {
-		case err != nil || name[0] == '*' || raw != hostname.Trim(raw):
+		case err != nil || name[0] == '*' || isIP(name) || raw != hostname.Trim(raw):
 			return nil, found(Deny, HostForbidden, "%.300q is not the DNS name of one host", raw)
 		// The prefix stands for every cluster domain.
 		case r.hosts.apiServer.hasName(name) || strings.HasPrefix(name, "kubernetes.default.svc."):
@@ -154,63 +163,67 @@ func (r *rule) admitHosts(req *Request) ([]string, *finding) {
 
 // verifyHosts holds the hosts against the cluster.
 func (r *rule) verifyHosts(ctx context.Context, req *Request, from source) *finding {
-	if len(req.X509.IPAddresses) > 0 {
-		service, err := from.apiServer(ctx)
-		if err != nil {
-			return apiFailed("get the Service default/kubernetes", err)
-		}
-		if f := checkService(req.Hosts, service); f != nil {
-			return f
-		}
+	facts, err := from.apiServer(ctx)
+	if err != nil {
+		return apiFailed("find the API server's hosts", err)
 	}
 	if !r.node {
-		return nil
+		return checkAPIServer(req, facts, claimant{})
 	}
 	nodes, err := from.node(ctx, req.Name)
 	if err != nil {
 		return apiFailed("get the Node", err)
 	}
-	if nodes == nil || !nodes.nodes[req.Name] {
+	if nodes == nil {
+		nodes = IndexNodes()
+	}
+	by := claimant{node: req.Name, labelled: nodes.controlPlane[req.Name], listed: slices.Contains(r.hosts.controlPlane, req.Name)}
+	if f := checkAPIServer(req, facts, by); f != nil {
+		return f
+	}
+	return r.checkNodes(ctx, req, nodes, from)
+}
+
+// checkAPIServer prefers a denial to waiting, whatever the order of the hosts.
+func checkAPIServer(req *Request, facts *Facts, by claimant) (waiting *finding) {
+	apiServer, err := facts.apiServerHosts()
+	if err != nil {
+		return found(Pending, HostUnverified, "%v", err)
+	}
+	if len(req.X509.IPAddresses) > 0 && !hasClusterIP(facts.APIServer) {
+		waiting = found(Pending, HostUnverified, "the address of the Service default/kubernetes is unknown")
+	}
+	for _, host := range req.Hosts {
+		f := apiServer.check(host, by)
+		if f != nil && f.Verdict == Deny {
+			return f
+		}
+		waiting = cmp.Or(waiting, f)
+	}
+	return waiting
+}
+
+// checkNodes requires each host to be of the requester's Node, which own holds, and of no other.
+func (r *rule) checkNodes(ctx context.Context, req *Request, own *NodeIndex, from source) *finding {
+	if !own.nodes[req.Name] {
 		return found(Pending, HostUnverified, "the Node %s does not exist", req.Name)
 	}
 	for _, host := range req.Hosts {
-		if !slices.Contains(nodes.listedBy[host], req.Name) {
+		if !slices.Contains(own.listedBy[host], req.Name) {
 			return found(Pending, HostUnverified, "%s is not an address of the Node %s", host, req.Name)
 		}
 	}
 	if r.Serving.AllowSharedHosts {
 		return nil
 	}
-	if nodes, err = from.allNodes(ctx); err != nil {
+	all, err := from.allNodes(ctx)
+	if err != nil {
 		return apiFailed("list the Nodes", err)
 	}
 	for _, host := range req.Hosts {
-		if rival := nodes.rival(req.Name, host); rival != "" && !isLoopback(host) {
+		if rival := all.rival(req.Name, host); rival != "" && !isLoopback(host) {
 			return found(Pending, HostUnverified, "%s is also a host of the Node %s", host, rival)
 		}
 	}
 	return nil
-}
-
-func checkService(hosts []string, service *corev1.Service) *finding {
-	known := false
-	if service != nil {
-		for _, address := range slices.Concat([]string{service.Spec.ClusterIP}, service.Spec.ClusterIPs, service.Spec.ExternalIPs) {
-			if ip, ok := hostname.IP(address); ok {
-				if known = true; slices.Contains(hosts, ip.String()) {
-					return apiServersHost(ip.String())
-				}
-			}
-		}
-	}
-	if !known {
-		return found(Pending, HostUnverified, "the address of the Service default/kubernetes is unknown")
-	}
-	return nil
-}
-
-// isLoopback reports whether every machine has this host to itself.
-func isLoopback(host string) bool {
-	ip, _ := hostname.IP(host)
-	return ip.IsLoopback() || host == "localhost"
 }

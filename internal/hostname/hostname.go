@@ -21,10 +21,28 @@ const (
 )
 
 // Host returns the normal form of an IP address or a DNS name. An IPv6 address may be in brackets.
-func Host(s string) (string, error) { return host(s, rules{}) }
+// A name may end in a number, as "666" and "rack1.07" do, unless it looks like a mistyped address.
+func Host(s string) (string, error) { return host(s, rules{numeric: true}) }
 
 // Pattern is Host for certificates: the leftmost label of a name may be "*".
-func Pattern(s string) (string, error) { return host(s, rules{wildcard: true}) }
+func Pattern(s string) (string, error) { return host(s, rules{numeric: true, wildcard: true}) }
+
+// Node returns the normal form of the name of a Node. It takes what kubeadm and the API server take,
+// which is more than [Host] does: a label of over 63 characters, or "1.2.3". An IPv4 address is a
+// valid name too.
+func Node(s string) (string, error) {
+	node, err := name(s, rules{numeric: true, dottedNumbers: true, longLabels: true})
+	if err != nil {
+		return "", fmt.Errorf("not the name of a Node: %w", err)
+	}
+	return node, nil
+}
+
+// Claimed is [Record] for a name that another program has put into a certificate or a Node's status.
+// It also takes whatever [Node] does.
+func Claimed(s string) (string, error) {
+	return name(s, rules{wildcard: true, underscore: true, numeric: true, dottedNumbers: true, longLabels: true})
+}
 
 // Domain returns the normal form of a DNS name, and refuses IP addresses. It does not allocate
 // for a lower-case ASCII name.
@@ -71,7 +89,13 @@ func Trim(s string) string {
 
 func visibleASCII(c byte) bool { return ' ' < c && c < utf8.RuneSelf }
 
-type rules struct{ wildcard, underscore bool }
+// rules say what a kind of name may have beyond letters, digits and hyphens in labels of 63 characters.
+type rules struct {
+	wildcard, underscore bool
+	numeric              bool // the last label is a number
+	dottedNumbers        bool // all of three or more labels are numbers
+	longLabels           bool
+}
 
 func host(s string, r rules) (string, error) {
 	ip, ok := IP(s)
@@ -142,7 +166,7 @@ func check(s string, r rules) error {
 		switch c := s[i]; {
 		case c-'a' < 26, c-'0' < 10, c == '-':
 		case c == '.':
-			if err := checkLabel(s[start:i]); err != nil {
+			if err := checkLabel(s[start:i], r); err != nil {
 				return err
 			}
 			start = i + 1
@@ -156,18 +180,22 @@ func check(s string, r rules) error {
 		}
 	}
 	last := s[start:]
-	if err := checkLabel(last); err != nil {
+	if err := checkLabel(last, r); err != nil {
 		return err
 	}
-	if last[0] <= '9' && strings.Trim(last, "0123456789") == "" {
+	if endsInNumber := last[0] <= '9' && strings.Trim(last, "0123456789") == ""; !endsInNumber {
+		return nil
+	}
+	likeAnAddress := strings.Count(s, ".") >= 2 && strings.Trim(s, "0123456789.") == ""
+	if !r.numeric || likeAnAddress && !r.dottedNumbers {
 		return errNumeric
 	}
 	return nil
 }
 
-func checkLabel(label string) error {
+func checkLabel(label string, r rules) error {
 	switch {
-	case label == "" || len(label) > maxLabel:
+	case label == "" || len(label) > maxLabel && !r.longLabels:
 		return errLabel
 	case label[0] == '-' || label[len(label)-1] == '-':
 		return errHyphen

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"pgregory.net/rapid"
 
 	"github.com/planekeys/planekeys/internal/hostname"
@@ -75,6 +76,8 @@ func TestKindsOfName(t *testing.T) {
 		"*.bücher.test": {"", "*.xn--bcher-kva.test", "", "*.xn--bcher-kva.test"},
 		"_Acme.example": {"", "", "", "_acme.example"},
 		"10.0.0.1":      {"10.0.0.1", "10.0.0.1", "", ""},
+		"666":           {"666", "666", "", ""},
+		"Rack1.07":      {"rack1.07", "rack1.07", "", ""},
 		"*":             {}, "*.": {}, "a.*.example": {}, "*a.example": {}, "*.*.example": {},
 	} {
 		for i, normal := range kinds {
@@ -142,4 +145,13 @@ func TestCIDR(t *testing.T) {
 		_, err := hostname.CIDR(bad)
 		assert.ErrorContains(t, err, `"`+bad+`"`)
 	}
+}
+
+func TestNodeNamesAreThoseOfTheAPIServer(t *testing.T) {
+	label := rapid.SampledFrom([]string{"a", "666", "07", "256", "a-b", "-a", "a-", "a_b", "*", "", "xn--a", strings.Repeat("a", 64), strings.Repeat("b", 125)})
+	rapid.Check(t, func(t *rapid.T) {
+		name := strings.Join(rapid.SliceOfN(label, 1, 4).Draw(t, "labels"), ".")
+		got, err := hostname.Node(name)
+		require.Equal(t, len(validation.IsDNS1123Subdomain(name)) == 0, err == nil && got == name, "%v", err)
+	})
 }
