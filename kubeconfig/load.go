@@ -1,20 +1,17 @@
 package kubeconfig
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"regexp"
 
-	"go.yaml.in/yaml/v3"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/planekeys/planekeys/internal/yamlfile"
 )
 
-const maxSize = 1 << 20
-
 func checkSize(size int) error {
-	if size > maxSize {
+	if size > yamlfile.MaxSize {
 		return errors.New("the kubeconfig is over the limit of 1 MiB")
 	}
 	return nil
@@ -22,11 +19,8 @@ func checkSize(size int) error {
 
 // load parses a kubeconfig. It opens no file and runs nothing.
 func load(data []byte) (*clientcmdapi.Config, error) {
-	if err := checkSize(len(data)); err != nil {
-		return nil, err
-	}
-	if err := checkAliases(data); err != nil {
-		return nil, err
+	if err := yamlfile.CheckSize(data); err != nil {
+		return nil, fmt.Errorf("the kubeconfig %w", err)
 	}
 	config, err := clientcmd.Load(data)
 	if err != nil {
@@ -38,44 +32,13 @@ func load(data []byte) (*clientcmdapi.Config, error) {
 	return config, nil
 }
 
-// checkAliases holds a document to the size limit as it will be once its YAML aliases are expanded.
-func checkAliases(data []byte) error {
-	if !bytes.Contains(data, []byte("&")) || !bytes.Contains(data, []byte("*")) {
-		return nil
-	}
-	var document yaml.Node
-	if err := yaml.Unmarshal(data, &document); err != nil {
-		return unreadable(err)
-	}
-	size := 0
-	for pending := []*yaml.Node{&document}; len(pending) > 0; {
-		node := pending[len(pending)-1]
-		pending = append(pending[:len(pending)-1], node.Content...)
-		if node.Alias != nil {
-			pending = append(pending, node.Alias)
-		}
-		size += len(node.Value) + len(node.Content)
-		if err := checkSize(size); err != nil {
-			return fmt.Errorf("with its YAML aliases expanded, %w", err)
-		}
-	}
-	return nil
-}
-
-// safeCause matches the parts of the parsers' errors that hold no values from the input.
-var safeCause = regexp.MustCompile(`yaml: line \d+: [a-zA-Z ',:<>%\]}-]+$|^yaml: [a-zA-Z0-9 -]+$|illegal base64 data|` +
-	`duplicate name "[^"]{0,100}"|cannot unmarshal \w+ into Go struct field [\w.-]+|no kind "[^"]{0,40}" is registered for version "[^"]{0,60}"`)
-
 // unreadable replaces a parser's error, which can quote whole entries with their credentials.
 func unreadable(err error) error {
-	cause := safeCause.FindString(err.Error())
+	cause := yamlfile.Cause(err)
 	if cause == "illegal base64 data" {
 		cause += " in certificate-authority-data, client-certificate-data or client-key-data"
 	}
-	if cause != "" {
-		return fmt.Errorf("the kubeconfig cannot be read: %s", cause)
-	}
-	return errors.New("the kubeconfig cannot be read: it is not a YAML or JSON object of kind Config; if it is base64, decode it first")
+	return fmt.Errorf("the kubeconfig cannot be read: %s", cause)
 }
 
 // current follows the current context. A context that names no user gets an empty one.

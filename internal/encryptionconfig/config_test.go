@@ -29,7 +29,11 @@ func TestParseTakesFilesAsSaved(t *testing.T) {
 	want, err := ec.Parse([]byte(file))
 	require.NoError(t, err)
 	assert.Equal(t, []string{"one"}, want.KeyNames())
-	for _, variant := range []string{"\ufeff" + file, strings.ReplaceAll(file, "\n", "\r\n"), "---\n" + file, file + "---\n", strings.Replace(file, "[secrets]", "[Secrets]", 1)} {
+	for _, variant := range []string{
+		"\ufeff" + file, strings.ReplaceAll(file, "\n", "\r\n"), "---\n" + file, file + "---\n",
+		strings.Replace(file, "[secrets]", "[secrets.]", 1), strings.Replace(file, "identity: {}", "{identity: {}, kms: null}", 1),
+		strings.NewReplacer("apiserver.config.k8s.io/", "", "Configuration", "Config").Replace(file),
+	} {
 		got, err := ec.Parse([]byte(variant))
 		require.NoError(t, err)
 		assert.Equal(t, want, got)
@@ -40,7 +44,16 @@ func TestParseRefusesWithoutQuotingAKey(t *testing.T) {
 	for _, change := range [][3]string{
 		{"kind: Encryption", "kind: Other", "not an EncryptionConfiguration"},
 		{"secret: ", "", "YAML"},
+		{`secret: "` + secret + `"`, "secret:" + secret, `field "resources[0].providers[0].aescbc.keys[0].secret:..."`},
 		{"aescbc", "rot13", "unknown"},
+		{"providers", "Providers", `"resources[0].Providers"`},
+		{"name: one", "name: 1", "keys.name"},
+		{"name: one", "name: one, name: two", `line 6: key "name"`},
+		{"    providers", "\tproviders", "tabs: yaml: line 5"},
+		{"[secrets]", "[" + secret + "]", "capital"},
+		{"[secrets]", "[secrets, '*.']", "masked"},
+		{"identity: {}", "kms: {apiVersion: v3, name: k, endpoint: 'unix:///k'}", "v1 or v2"},
+		{"identity: {}", "kms: {apiVersion: v2, name: k, endpoint: 'unix:///k', timeuot: 3s}", `providers[1]: kms: the YAML has an unknown or repeated field "timeuot"`},
 		{"=\"", "\"", "base64"},
 		{"name: one", `name: ""`, "needs a name"},
 		{"[secrets]", "[]", "at least one resource"},
@@ -101,11 +114,11 @@ func FuzzParse(f *testing.F) {
 	})
 }
 
-// The API server refuses a file that names a KMS twice.
-func TestMergeNamesAKMSOnceWhenResourcesAreAdded(t *testing.T) {
-	old := ec.New(ec.Entry{Resources: []string{"configmaps", "secrets"}, Providers: []ec.Provider{{KMS: []byte(`{"name":"vault"}`)}}})
-	next := ec.New(ec.Entry{Resources: []string{"configmaps", "events", "secrets"}, Providers: []ec.Provider{ec.NewProvider("secretbox", ec.Key{Name: "new", Secret: secret})}})
-	merged, err := ec.Merge(old, next).YAML()
+func TestWhatIsAdoptedOrStoredKeepsItsResources(t *testing.T) {
+	adopted, err := ec.Parse([]byte(strings.Replace(file, "[secrets]", "[secret, ' pods']", 1)))
 	require.NoError(t, err)
-	assert.Equal(t, 1, strings.Count(string(merged), "vault"))
+	assert.Equal(t, []string{"secret", " pods"}, adopted.Entries[0].Resources)
+
+	_, err = ec.ParseStored([]byte(strings.NewReplacer("[secrets]", "[secrets, secrets]", "identity: {}", "kms: {}").Replace(file)))
+	require.NoError(t, err)
 }
