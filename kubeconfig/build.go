@@ -22,8 +22,9 @@ type Config struct {
 	Name string
 	// Servers are the cluster's addresses. Each gets a context, and the first is the current one.
 	Servers []Server
-	// CA is the PEM bundle that verifies the servers. It is required.
-	CA   []byte
+	// CA is the PEM bundle that verifies the servers. It is required. Its file may also hold a key, so
+	// it is left out when a Config is printed or encoded as JSON.
+	CA   []byte `json:"-"`
 	User User
 	// ContextName names the first server's context. Contexts default to <user name>@<server name>.
 	ContextName string

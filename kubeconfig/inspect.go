@@ -16,7 +16,7 @@ type Info struct {
 	ContextName, ClusterName string
 	Server, TLSServerName    string
 	Namespace                string
-	CA                       []byte
+	CA                       []byte `json:"-"`
 	// User is the context's own user entry.
 	User User
 	// Certificate is the parsed client certificate, if both it and its key are embedded.
@@ -24,6 +24,13 @@ type Info struct {
 	// NotAfter is the earliest expiry of the client certificate, its intermediates, and a token that
 	// is a JWT. It is zero if none of them has one. Neither signature is verified.
 	NotAfter time.Time
+}
+
+// Format prints the Info without its credentials, and without CA, which may also hold a key.
+func (i Info) Format(f fmt.State, verb rune) {
+	type info Info
+	i.CA = nil
+	_, _ = fmt.Fprintf(f, fmt.FormatString(f, verb), info(i))
 }
 
 // Inspect reads back the current context of a kubeconfig. It fails if embedded PEM is damaged or

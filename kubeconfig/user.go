@@ -17,12 +17,13 @@ import (
 // credential is listed under Name. Several are listed as Name, Name-token and Name-basic-auth, and
 // the contexts use the first of those that exists.
 //
-// Printing a User, or encoding it as JSON, leaves out the key, the token and the password.
+// Printing a User, or encoding it as JSON, leaves out the key, the token and the password, and also
+// the certificate, whose file may hold the key.
 type User struct {
 	// Name defaults to the certificate's common name, else to Username, else to "user".
 	Name string
 
-	CertPEM []byte
+	CertPEM []byte `json:"-"`
 	KeyPEM  []byte `json:"-"`
 
 	Token string `json:"-"`

@@ -7,6 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
+
+	"github.com/planekeys/planekeys/internal/hostname"
+	"github.com/planekeys/planekeys/internal/text"
 )
 
 const (
@@ -50,4 +54,27 @@ func CheckTLSAuthKey(data []byte) error {
 		return fmt.Errorf("the TLS-auth key has %d bytes, not %d", len(key), tlsAuthBytes)
 	}
 	return nil
+}
+
+// NormalizeTLSAuthKey returns a file that OpenVPN can read for a key as an editor may have saved it:
+// in UTF-16, with a byte order mark, indented, or with any line ends. A file that passes
+// [CheckTLSAuthKey] is returned as it is.
+func NormalizeTLSAuthKey(data []byte) ([]byte, error) {
+	if err := CheckTLSAuthKey(data); err == nil {
+		return data, nil
+	} else if len(data) > maxPEM {
+		return nil, err
+	}
+	decoded, err := text.Decode(data)
+	if err != nil {
+		return nil, fmt.Errorf("read the TLS-auth key as text: %w", err)
+	}
+	var file []byte
+	for line := range strings.FieldsFuncSeq(string(decoded), func(r rune) bool { return r == '\r' || r == '\n' }) {
+		file = append(append(file, hostname.Trim(line)...), '\n')
+	}
+	if err := CheckTLSAuthKey(file); err != nil {
+		return nil, err
+	}
+	return file, nil
 }
