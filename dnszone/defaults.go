@@ -39,6 +39,9 @@ func NewDefaults(zones ...Zone) (*Defaults, error) {
 		return nil, err
 	}
 	for _, z := range index.ranked {
+		if strings.ContainsAny(z.Domain, `*/\`) {
+			return nil, fmt.Errorf("default domain %q: cannot be a wildcard, or hold a slash or an escape", z.Domain)
+		}
 		if z.Provider == "" {
 			return nil, fmt.Errorf("default domain %q: provider: is empty", z.Domain)
 		}

@@ -48,7 +48,8 @@ func newIndex(zones []Zone) *Index {
 func (x *Index) Zones() []Zone { return slices.Clone(x.ranked) }
 
 // Match returns the zone with the longest domain that is, or is a parent of, domain. The name may
-// be that of any record, such as "*.apps.example.com" or "_acme-challenge.example.com".
+// be that of any record, such as "*.apps.example.com" or "_acme-challenge.example.com", also with
+// Route 53's escapes, such as \052 for "*". A "*" in a zone's domain stands for itself.
 //
 // Options narrow the zones first, so a shorter zone matches when they exclude a longer one. The
 // error is [ErrNoMatch], a [*TieError], or says why domain is not a name. For a lower-case ASCII
@@ -59,13 +60,13 @@ func (x *Index) Match(domain string, opts ...MatchOption) (Zone, error) {
 		return zones[0], nil
 	}
 	if !sure {
-		name, err := hostname.Record(domain)
+		name, err := hostname.Listed(domain)
 		if err != nil {
 			return Zone{}, err
 		}
-		zones, _ = x.byDomain.longest(name)
+		zones = x.byDomain.enclosing(name)
 	}
-	for ; zones != nil; zones, _ = x.byDomain.longest(parent(zones[0].Domain)) {
+	for ; zones != nil; zones = x.byDomain.enclosing(parent(zones[0].Domain)) {
 		var found *Zone
 		for i := range zones {
 			if !passes(&zones[i], opts) {

@@ -70,6 +70,22 @@ func TestMatchTakesTheLongestSuffixOfWholeLabels(t *testing.T) {
 	})
 }
 
+func TestNamesMatchAsProvidersListThem(t *testing.T) {
+	index := newIndex(t,
+		dnszone.Zone{Domain: "example.com.", ID: "top"}, dnszone.Zone{Domain: `\052.star.example.com.`, ID: "star"},
+		dnszone.Zone{Domain: "2.0.192.in-addr.arpa.", ID: "whole"}, dnszone.Zone{Domain: "128/26.2.0.192.in-addr.arpa.", ID: "part"},
+		dnszone.Zone{Domain: `a\100b.example.com.`, ID: "at"})
+	requireMatches(t, index, map[string]string{
+		`\052.apps.example.com.`: "top", `my\040printer._ipp._tcp.example.com.`: "top", `x.A\100B.example.com`: "at",
+		`\052.star.example.com.`: "star", "*.star.example.com": "star", `a.\052.star.example.com.`: "star", "a.star.example.com": "top",
+		`129.128\05726.2.0.192.in-addr.arpa.`: "part", "129.128/26.2.0.192.IN-ADDR.ARPA": "part", "129.2.0.192.in-addr.arpa": "whole",
+	})
+	_, err := index.Match(`a\056example.com.`)
+	require.ErrorIs(t, err, dnszone.ErrNoMatch, "an escaped dot parts no labels")
+	_, err = dnszone.NewDefaults(dnszone.Zone{Domain: `\052.example.com`, Provider: "aws-route53"})
+	require.ErrorContains(t, err, "wildcard")
+}
+
 func TestMatchIgnoresCaseAndTheFinalDot(t *testing.T) {
 	index := newIndex(t, dnszone.Zone{Domain: "api.example.com.", ID: "api"},
 		dnszone.Zone{Domain: " Example.COM\r\n", ID: "top"}, dnszone.Zone{Domain: "bücher.example.com", ID: "idn"})
@@ -111,7 +127,7 @@ func TestBadNamesAreRefused(t *testing.T) {
 		require.ErrorContains(t, err, "zone 1: domain", "%.80q", name)
 	}
 	for want, z := range map[string]dnszone.Zone{
-		"wildcard":   {Domain: "*.example.com"},
+		"octal":      {Domain: `\9.example.com`},
 		"zone ID":    {Domain: "example.com", ID: "Z 1"},
 		"visibility": {Domain: "example.com", Visibility: 7},
 	} {
@@ -185,7 +201,7 @@ func requireNormalForm(t *testing.T, domain, name string) {
 		zones = append(zones, dnszone.Zone{Domain: normal, ID: "3"})
 	}
 	got, err := newIndex(t, zones...).Match(name)
-	if normal, bad := hostname.Record(name); bad != nil {
+	if normal, bad := hostname.Listed(name); bad != nil {
 		require.EqualError(t, err, bad.Error())
 	} else {
 		requireOutcome(t, scan(zones, normal), got, err)

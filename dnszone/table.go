@@ -71,16 +71,30 @@ func (t *table) get(domain string) []Zone {
 	return nil
 }
 
-// longest returns the zones of the longest domain that holds name. It reads only the labels in front
-// of that domain, since the rest equals a name in normal form. If those labels may not be in normal
-// form themselves, it returns no zones and is not sure. For a name in normal form the zones are
-// always right.
+// enclosing returns the zones of the longest domain that holds name, which is in normal form.
+func (t *table) enclosing(name string) []Zone {
+	for ; name != ""; name = parent(name) {
+		if zones := t.get(name); zones != nil {
+			return zones
+		}
+	}
+	return nil
+}
+
+// longest is the quick way to enclosing for a name as it was typed. It reads only the labels in front
+// of the domain, since the rest equals a name in normal form. If those labels may not be in normal
+// form themselves, it returns no zones and is not sure.
 func (t *table) longest(name string) (zones []Zone, sure bool) {
 	name = strings.TrimSuffix(name, ".")
 	if len(name) > validation.DNS1123SubdomainMaxLength {
 		return nil, false
 	}
-	name = strings.TrimPrefix(name, "*.")
+	if below, isWildcard := strings.CutPrefix(name, "*."); isWildcard {
+		if zones := t.get(name); zones != nil {
+			return zones, true
+		}
+		name = below
+	}
 	for {
 		if t.lengths[byte(len(name))] {
 			if zones := t.get(name); zones != nil {

@@ -38,11 +38,8 @@ const maxIDLength = 1024
 
 func (z Zone) normalize() (Zone, error) {
 	var err error
-	if z.Domain, err = hostname.Record(z.Domain); err != nil {
+	if z.Domain, err = hostname.Listed(z.Domain); err != nil {
 		return Zone{}, fmt.Errorf("domain: %w", err)
-	}
-	if strings.HasPrefix(z.Domain, "*") {
-		return Zone{}, fmt.Errorf("domain %q: a zone cannot be a wildcard", z.Domain)
 	}
 	if z.ID, err = normalID(z.ID); err != nil {
 		return Zone{}, fmt.Errorf("zone ID: %w", err)

@@ -33,8 +33,8 @@ func (i Info) Format(f fmt.State, verb rune) {
 	_, _ = fmt.Fprintf(f, fmt.FormatString(f, verb), info(i))
 }
 
-// Inspect reads back the current context of a kubeconfig. It fails if embedded PEM is damaged or
-// the key does not belong to the certificate. It opens no file and runs nothing.
+// Inspect reads back the current context of a kubeconfig. It fails where client-go could make no
+// client, and if embedded PEM is damaged. It opens no file and runs nothing.
 func Inspect(data []byte) (*Info, error) {
 	config, err := load(data)
 	if err != nil {
@@ -43,6 +43,9 @@ func Inspect(data []byte) (*Info, error) {
 	context, cluster, user, err := current(config)
 	if err != nil {
 		return nil, err
+	}
+	if err := checkUsable(context, *cluster, *user); err != nil {
+		return nil, fmt.Errorf("kubeconfig: context %.100q: %w", config.CurrentContext, err)
 	}
 	info := &Info{
 		ContextName: config.CurrentContext, ClusterName: context.Cluster, Namespace: context.Namespace,

@@ -91,7 +91,6 @@ func TestUnreadableNamesTheCauseAndNoSecret(t *testing.T) {
 		{"cannot be read", replace(good, secret, "{null: "+secret+"}")},
 		{`current-context "gone"`, replace(good, "current-context: main", "current-context: gone")},
 		{`cluster "gone"`, replace(good, "cluster: good", "cluster: gone")},
-		{`user "gone"`, replace(good, "user: good", "user: gone")},
 	} {
 		for _, err := range []error{errOf(kubeconfig.Inspect(c.data)), errOf(kubeconfig.Vet(c.data))} {
 			if assert.ErrorContains(t, err, c.cause) {

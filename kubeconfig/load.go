@@ -1,9 +1,14 @@
 package kubeconfig
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
@@ -41,24 +46,61 @@ func unreadable(err error) error {
 	return fmt.Errorf("the kubeconfig cannot be read: %s", cause)
 }
 
-// current follows the current context. A context that names no user gets an empty one.
+// current follows the current context as client-go does: the empty name is a name like any other,
+// and a context or user that is not there is an empty one.
 func current(config *clientcmdapi.Config) (*clientcmdapi.Context, *clientcmdapi.Cluster, *clientcmdapi.AuthInfo, error) {
 	name := config.CurrentContext
-	context := config.Contexts[name]
-	switch {
-	case name == "":
-		return nil, nil, nil, errors.New("the kubeconfig has no current-context")
-	case context == nil:
+	if name != "" && config.Contexts[name] == nil {
 		return nil, nil, nil, fmt.Errorf("kubeconfig: current-context %.100q does not exist", name)
 	}
-	cluster, user := config.Clusters[context.Cluster], config.AuthInfos[context.AuthInfo]
+	context := cmp.Or(config.Contexts[name], &clientcmdapi.Context{})
+	cluster := config.Clusters[context.Cluster]
 	switch {
+	case cluster == nil && config.Contexts[name] == nil:
+		return nil, nil, nil, errors.New("the kubeconfig has no current-context")
 	case cluster == nil || cluster.Server == "":
 		return nil, nil, nil, fmt.Errorf("kubeconfig: cluster %.100q of context %.100q does not exist or has no server", context.Cluster, name)
-	case user == nil && context.AuthInfo != "":
-		return nil, nil, nil, fmt.Errorf("kubeconfig: user %.100q of context %.100q does not exist", context.AuthInfo, name)
-	case user == nil:
-		user = &clientcmdapi.AuthInfo{}
 	}
-	return context, cluster, user, nil
+	return context, cluster, cmp.Or(config.AuthInfos[context.AuthInfo], &clientcmdapi.AuthInfo{}), nil
+}
+
+// checkUsable returns why client-go would make no client of a cluster and a user, whatever the files
+// hold that they name.
+func checkUsable(context *clientcmdapi.Context, cluster clientcmdapi.Cluster, user clientcmdapi.AuthInfo) error {
+	// client-go would open the files, so it is shown their names as their content.
+	embed := func(field string, file *string, data *[]byte) error {
+		if *file != "" && len(*data) > 0 {
+			return fmt.Errorf("%s and %[1]s-data are both set", field)
+		}
+		*file, *data = "", slices.Concat([]byte(*file), *data)
+		return nil
+	}
+	err := errors.Join(
+		embed("certificate-authority", &cluster.CertificateAuthority, &cluster.CertificateAuthorityData),
+		embed("client-certificate", &user.ClientCertificate, &user.ClientCertificateData))
+	if len(user.ClientCertificateData) > 0 {
+		err = errors.Join(err, embed("client-key", &user.ClientKey, &user.ClientKeyData))
+	}
+	if err != nil {
+		return err
+	}
+	server, _, err := rest.DefaultServerURL(cluster.Server, "", schema.GroupVersion{}, false)
+	switch {
+	case err != nil:
+		return errors.New("the server is neither a URL nor host:port")
+	case server.Scheme == "https" && cluster.InsecureSkipTLSVerify && len(cluster.CertificateAuthorityData) > 0:
+		return errors.New("insecure-skip-tls-verify is set together with a certificate authority")
+	}
+	alone := clientcmdapi.Config{
+		Contexts:  map[string]*clientcmdapi.Context{"": context},
+		Clusters:  map[string]*clientcmdapi.Cluster{context.Cluster: &cluster},
+		AuthInfos: map[string]*clientcmdapi.AuthInfo{context.AuthInfo: &user},
+	}
+	// Namespace validates the entries, and unlike ClientConfig reads no token file.
+	_, _, err = clientcmd.NewDefaultClientConfig(alone, &clientcmd.ConfigOverrides{}).Namespace()
+	if err != nil && strings.Contains(err.Error(), "proxy-url") {
+		// The message would quote the URL with its password.
+		return errors.New("proxy-url is not an http, https or socks5 URL")
+	}
+	return err
 }

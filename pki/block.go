@@ -26,7 +26,6 @@ const (
 	privateKeyBlock
 	publicKeyBlock
 	csrBlock
-	parametersBlock
 )
 
 func kindOf(blockType string) blockKind {
@@ -39,8 +38,6 @@ func kindOf(blockType string) blockKind {
 		return publicKeyBlock
 	case "CERTIFICATE REQUEST", "NEW CERTIFICATE REQUEST":
 		return csrBlock
-	case "EC PARAMETERS", "DH PARAMETERS":
-		return parametersBlock
 	}
 	return 0
 }
@@ -66,19 +63,17 @@ type block struct {
 
 func (b block) wrap(err error) error { return fmt.Errorf("%s at line %d: %w", b.Type, b.line, err) }
 
-// read returns the blocks of the wanted kinds, of which there must be at least one. It passes over
-// parameters and the kinds that commonly share a file with them. Any other block is an error.
-func read(data []byte, want, beside blockKind) ([]block, error) {
+// read returns the blocks of the wanted kinds, of which there must be at least one. Like the readers
+// of Kubernetes, it passes over those of any other kind, such as a CRL.
+func read(data []byte, want blockKind) ([]block, error) {
 	all, err := splitBlocks(data)
 	if err != nil {
 		return nil, err
 	}
 	var blocks []block
 	for _, b := range all {
-		if kind := kindOf(b.Type); kind&want != 0 {
+		if kindOf(b.Type)&want != 0 {
 			blocks = append(blocks, b)
-		} else if kind&(beside|parametersBlock) == 0 {
-			return nil, fmt.Errorf("PEM block %q at line %d is not a %s that can be read", b.Type, b.line, want)
 		}
 	}
 	switch {
@@ -92,8 +87,8 @@ func read(data []byte, want, beside blockKind) ([]block, error) {
 	return nil, fmt.Errorf(`no %s found: the input is not PEM, which has a "-----BEGIN" line; convert DER or decode base64 first`, want)
 }
 
-func readOne(data []byte, want, beside blockKind) (block, error) {
-	blocks, err := read(data, want, beside)
+func readOne(data []byte, want blockKind) (block, error) {
+	blocks, err := read(data, want)
 	if err != nil {
 		return block{}, err
 	}
@@ -114,7 +109,7 @@ func splitBlocks(data []byte) ([]block, error) {
 	}
 	var blocks []block
 	lines := strings.ReplaceAll(strings.ReplaceAll(string(decoded), "\r\n", "\n"), "\r", "\n")
-	for rest, line := lines, 1; ; {
+	for rest, line := withoutComments(lines), 1; ; {
 		gap, after, found := strings.Cut(rest, beginMark)
 		if err := checkGap(gap, line); err != nil {
 			return nil, err
@@ -135,6 +130,21 @@ func splitBlocks(data []byte) ([]block, error) {
 		line += strings.Count(after[:len(after)-len(next)], "\n")
 		rest = next
 	}
+}
+
+// withoutComments empties the lines that start with "#", so that a block which was commented out as a
+// whole is not taken for a damaged one.
+func withoutComments(file string) string {
+	if !strings.Contains(file, "#") {
+		return file
+	}
+	lines := strings.Split(file, "\n")
+	for i, line := range lines {
+		if strings.HasPrefix(hostname.Trim(line), "#") {
+			lines[i] = ""
+		}
+	}
+	return strings.Join(lines, "\n")
 }
 
 // checkGap refuses text between blocks that is what is left of one, as after a word processor has

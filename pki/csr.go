@@ -32,7 +32,7 @@ func NewCSR(req Request) (csrPEM []byte, key crypto.Signer, err error) {
 
 // ParseCSR reads exactly one certificate signing request and verifies its signature.
 func ParseCSR(data []byte) (*x509.CertificateRequest, error) {
-	b, err := readOne(data, csrBlock, privateKeyBlock)
+	b, err := readOne(data, csrBlock)
 	if err != nil {
 		return nil, err
 	}

@@ -19,10 +19,9 @@ var ErrEncryptedKey = errors.New("the private key is encrypted")
 const maxKeyBytes = 6 << 10
 
 // ParseCertificates reads every certificate, in order. There must be at least one. Text between
-// blocks and a private key in the same file are passed over. A block that is damaged or of any
-// other kind is an error.
+// blocks and blocks of other kinds, such as a key or a CRL, are passed over. A damaged block is an error.
 func ParseCertificates(pem []byte) ([]*x509.Certificate, error) {
-	blocks, err := read(pem, certificateBlock, privateKeyBlock)
+	blocks, err := read(pem, certificateBlock)
 	if err != nil {
 		return nil, err
 	}
@@ -51,17 +50,17 @@ func parseCertificate(b *pem.Block) (*x509.Certificate, error) {
 	return cert, checkKeySize(cert.PublicKey)
 }
 
-// ParsePrivateKey reads exactly one ECDSA, Ed25519 or RSA key in PKCS#8, PKCS#1, SEC 1 or OpenSSH
-// format. Parameters, certificates, requests and public keys in the same file are passed over.
-// A key with a passphrase gives [ErrEncryptedKey].
+// ParsePrivateKey reads an ECDSA, Ed25519 or RSA key in PKCS#8, PKCS#1, SEC 1 or OpenSSH format. Of
+// several it takes the first, as Kubernetes does, and it passes over blocks of other kinds. A key
+// with a passphrase gives [ErrEncryptedKey].
 func ParsePrivateKey(pem []byte) (crypto.Signer, error) {
-	b, err := readOne(pem, privateKeyBlock, certificateBlock|publicKeyBlock|csrBlock)
+	blocks, err := read(pem, privateKeyBlock)
 	if err != nil {
 		return nil, err
 	}
-	key, err := parsePrivateKey(b.Block)
+	key, err := parsePrivateKey(blocks[0].Block)
 	if err != nil {
-		return nil, b.wrap(err)
+		return nil, blocks[0].wrap(err)
 	}
 	return key, nil
 }
@@ -103,7 +102,7 @@ func asSigner(key crypto.PrivateKey) (crypto.Signer, error) {
 // ParsePublicKeys reads every public key, in order. Like the API server's reader of
 // service-account keys, it also takes them from certificates and private keys.
 func ParsePublicKeys(pem []byte) ([]crypto.PublicKey, error) {
-	blocks, err := read(pem, publicKeyBlock|certificateBlock|privateKeyBlock, 0)
+	blocks, err := read(pem, publicKeyBlock|certificateBlock|privateKeyBlock)
 	if err != nil {
 		return nil, err
 	}

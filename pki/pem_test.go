@@ -66,8 +66,7 @@ func TestNoBlockIsDroppedSilently(t *testing.T) {
 		"line missing":        join(lines[0], join(lines[2:]...)),
 		"not base64":          replace(next, "MII", "M?I"),
 		"END of another type": replace(next, "END CERTIFICATE", "END PUBLIC KEY"),
-		"commented out":       join([]byte("# "), next),
-		"unknown type":        block("X509 CRL", []byte{1}),
+		"BEGIN commented out": join([]byte("# "), next),
 		"empty":               block("CERTIFICATE", nil),
 		"four dashes":         replace(next, "-----", "----"),
 		"typographic dashes":  replace(next, "-----", "—–"),
@@ -101,7 +100,6 @@ func TestWrongInputNamesTheCause(t *testing.T) {
 	require.ErrorContains(t, errOf(pki.ParseCertificates(ca.X509().Raw)), "convert DER")
 	require.ErrorContains(t, errOf(pki.ParseCertificates(base64.StdEncoding.AppendEncode(nil, ca.CertPEM()))), "decode base64")
 	require.ErrorContains(t, errOf(pki.ParseCertificates(key)), "starts with a PRIVATE KEY")
-	require.ErrorContains(t, errOf(pki.ParsePrivateKey(join(key, key))), "second private key")
 }
 
 func TestKeysRoundTrip(t *testing.T) {
@@ -166,4 +164,13 @@ func TestTLSAuthKey(t *testing.T) {
 	require.ErrorContains(t, pki.CheckTLSAuthKey(replace(key, line, "")), "240 bytes, not 256")
 	require.ErrorContains(t, pki.CheckTLSAuthKey(replace(key, line, line+line)), "272 bytes, not 256")
 	require.ErrorContains(t, pki.CheckTLSAuthKey(nil), "no line that starts with -----BEGIN")
+}
+
+func TestTLSAuthKeyAsPeopleSaveIt(t *testing.T) {
+	key := pki.NewTLSAuthKey()
+	utf16 := must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().Bytes(replace(key, "\n", "\r\n")))
+	for _, saved := range [][]byte{key, utf16, join([]byte("\ufeff"), key), replace(key, "\n", "\r"), join([]byte("  "), bytes.TrimSpace(replace(key, "\n", "\n  ")))} {
+		assert.Equal(t, key, must(pki.NormalizeTLSAuthKey(saved)))
+	}
+	require.ErrorContains(t, errOf(pki.NormalizeTLSAuthKey(utf16[:200])), "no line that starts with -----END")
 }

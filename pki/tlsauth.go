@@ -7,9 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
-	"github.com/planekeys/planekeys/internal/hostname"
 	"github.com/planekeys/planekeys/internal/text"
 )
 
@@ -65,13 +63,9 @@ func NormalizeTLSAuthKey(data []byte) ([]byte, error) {
 	} else if len(data) > maxPEM {
 		return nil, err
 	}
-	decoded, err := text.Decode(data)
+	file, err := text.PlainLines(data)
 	if err != nil {
-		return nil, fmt.Errorf("read the TLS-auth key as text: %w", err)
-	}
-	var file []byte
-	for line := range strings.FieldsFuncSeq(string(decoded), func(r rune) bool { return r == '\r' || r == '\n' }) {
-		file = append(append(file, hostname.Trim(line)...), '\n')
+		return nil, fmt.Errorf("the TLS-auth key: %w", err)
 	}
 	if err := CheckTLSAuthKey(file); err != nil {
 		return nil, err

@@ -86,6 +86,10 @@ func (c *config) checkLeaf(pair KeyPair, cas []*x509.Certificate) (string, KeyPa
 	if err != nil {
 		return "", KeyPair{}, err
 	}
+	// A second key is likely the CA's, which has no place in what is meant for the workload cluster.
+	if keys := bytes.Count(pair.Key, []byte("PRIVATE KEY-----")) / 2; keys > 1 {
+		return "", KeyPair{}, errors.New("the key file holds a second private key, where one is expected")
+	}
 	clean := KeyPair{Cert: loaded.CertPEM()}
 	chain, err := pki.ParseCertificates(clean.Cert)
 	if err != nil {

@@ -36,17 +36,7 @@ func plainLines(data []byte) ([]byte, error) {
 	if len(data) > maxFile {
 		return nil, fmt.Errorf("has %d bytes, over the limit of 1 MiB", len(data))
 	}
-	decoded, err := text.Decode(data)
-	if err != nil {
-		return nil, fmt.Errorf("read as text: %w", err)
-	}
-	out := make([]byte, 0, len(decoded)+1)
-	for line := range bytes.FieldsFuncSeq(decoded, func(r rune) bool { return r == '\n' || r == '\r' }) {
-		if line = bytes.TrimSpace(line); len(line) > 0 {
-			out = append(append(out, line...), '\n')
-		}
-	}
-	return out, nil
+	return text.PlainLines(data)
 }
 
 // cleanTLSAuth returns the key alone, laid out as OpenVPN writes it.

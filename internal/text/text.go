@@ -5,6 +5,7 @@ package text
 import (
 	"bytes"
 	"encoding/csv"
+	"fmt"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -17,6 +18,21 @@ import (
 func Decode(file []byte) ([]byte, error) {
 	decoded, _, err := transform.Bytes(encoding.BOMOverride(transform.Nop), file)
 	return decoded, err
+}
+
+// PlainLines returns a file as UTF-8 with no empty line, and each line trimmed and ended by a newline.
+func PlainLines(file []byte) ([]byte, error) {
+	decoded, err := Decode(file)
+	if err != nil {
+		return nil, fmt.Errorf("read as text: %w", err)
+	}
+	out := make([]byte, 0, len(decoded)+1)
+	for line := range bytes.FieldsFuncSeq(decoded, func(r rune) bool { return r == '\n' || r == '\r' }) {
+		if line = bytes.TrimSpace(line); len(line) > 0 {
+			out = append(append(out, line...), '\n')
+		}
+	}
+	return out, nil
 }
 
 // Rows reads a CSV file whose rows may differ in length, such as the API server's token file.
