@@ -26,6 +26,9 @@ const (
 	requestTimeout = 70 * time.Second
 )
 
+// ErrOldServer is wrapped by the [LaggingError] of a server whose release cannot be asked.
+var ErrOldServer = errors.New("only " + hashMetricSince + " and later report it")
+
 // LaggingError reports an API server that is not known to have loaded the key's file.
 type LaggingError struct {
 	// Server is the Host of its rest.Config.
@@ -106,18 +109,11 @@ func (c cluster) check(ctx context.Context, file []byte, opts Options) error {
 	var errs []error
 	for _, s := range c {
 		loaded, err := s.loaded(ctx)
-		if loaded != wanted && (!opts.OldServersRestarted || !errors.As(err, new(tooOld))) {
+		if loaded != wanted && (!opts.OldServersRestarted || !errors.Is(err, ErrOldServer)) {
 			errs = append(errs, &LaggingError{Server: s.host, Loaded: loaded, Wanted: wanted, Err: err})
 		}
 	}
 	return errors.Join(errs...)
-}
-
-// tooOld is the release of a server without hashMetric.
-type tooOld string
-
-func (release tooOld) Error() string {
-	return fmt.Sprintf("it is Kubernetes %s, and only %s and later report it; restart it with the file and set OldServersRestarted", string(release), hashMetricSince)
 }
 
 // loaded returns the hash of the file that the server has in use.
@@ -131,7 +127,7 @@ func (s server) loaded(ctx context.Context) (string, error) {
 	}
 	release, err := version.ParseGeneric(label(metrics, "kubernetes_build_info", "git_version"))
 	if err == nil && release.LessThan(version.MustParseGeneric(hashMetricSince)) {
-		return "", tooOld(release.String())
+		return "", fmt.Errorf("it is Kubernetes %s, and %w; restart it with the file and set OldServersRestarted", release, ErrOldServer)
 	}
 	return "", fmt.Errorf("it has no metric %s, as when it runs without --encryption-provider-config", hashMetric)
 }

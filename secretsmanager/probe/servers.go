@@ -1,0 +1,215 @@
+package probe
+
+import (
+	"bytes"
+	"context"
+	"crypto/x509"
+	"fmt"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/planekeys/planekeys/secretsmanager"
+	"github.com/planekeys/planekeys/secretsmanager/controlplane"
+)
+
+const (
+	cureRestart   = "give it the present files and restart it"
+	cureKubelet   = "bring its files to the present phase, as package join does, and restart it"
+	cureUnreached = "start it, or take it out of the cluster if it is gone"
+)
+
+// role is what all servers of one part must present and accept.
+type role struct {
+	part Part
+	// leaves are the stored certificates of the role. A server that has none of them, such as a
+	// kubelet, must have one from the CA.
+	leaves []*leaf
+	ca     string
+	// clients is nil if the server asks for no certificate.
+	clients *trust
+	cure    string
+}
+
+func (e *expected) apiServerRole() *role {
+	return &role{
+		part: APIServer, leaves: e.leavesOf(controlplane.APIServer), ca: controlplane.CA,
+		clients: e.trustIn(e.clientBundle(), secretsmanager.BundleName(controlplane.FrontProxyCA)), cure: cureRestart,
+	}
+}
+
+// clientBundle returns the secret that an API server has as its --client-ca-file.
+func (e *expected) clientBundle() string {
+	return e.firstOf("client-cas", secretsmanager.BundleName(controlplane.ClientCA), secretsmanager.BundleName(controlplane.CA))
+}
+
+func (e *expected) etcdRole() *role {
+	return &role{
+		part: Etcd, leaves: e.leavesOf("etcd-server"), ca: controlplane.EtcdCA,
+		clients: e.trustIn(secretsmanager.BundleName(controlplane.EtcdCA)), cure: cureRestart,
+	}
+}
+
+func (e *expected) etcdPeerRole() *role {
+	const name = "etcd-peer"
+	ca := e.firstOf(controlplane.EtcdPeerCA, controlplane.EtcdCA)
+	return &role{
+		part: EtcdPeer, leaves: e.leavesOf(name), ca: ca,
+		clients: e.trustForClients(name, ca), cure: cureRestart,
+	}
+}
+
+// kubeletRole names no CA, since the controller manager's flags choose the one that signs kubelets.
+func (e *expected) kubeletRole() *role {
+	ca := e.firstOf(controlplane.KubeletCA, controlplane.CA)
+	return &role{part: Kubelet, clients: e.trustForClients("kube-apiserver-kubelet-client", ca), cure: cureKubelet}
+}
+
+// trustForClients returns what a verifier of some stored clients must accept. Their own bundle
+// knows best, since it has both CAs while they move from one to another.
+func (e *expected) trustForClients(clients, ca string) *trust {
+	leaves := e.leavesOf(clients)
+	if len(leaves) == 0 {
+		return e.trustIn(secretsmanager.BundleName(ca))
+	}
+	t := e.trustIn(leaves[0].name)
+	t.secrets = slices.DeleteFunc(t.secrets, func(name string) bool { return name == leaves[0].name })
+	return t
+}
+
+func (e *expected) otherRole(server Server) (*role, error) {
+	i := slices.IndexFunc(e.leaves, func(l *leaf) bool { return l.name == server.Certificate })
+	if i < 0 || e.leaves[i].issuer == nil {
+		return nil, fmt.Errorf("the result has no certificate %.100q together with its CA", server.Certificate)
+	}
+	r := &role{part: OtherServer, leaves: e.leaves[i : i+1], ca: e.leaves[i].issuer.name, cure: cureRestart}
+	if server.ClientCA == "" {
+		return r, nil
+	}
+	if e.ca(server.ClientCA) == nil {
+		return nil, fmt.Errorf("the result has no CA %.100q", server.ClientCA)
+	}
+	r.clients = e.trustIn(secretsmanager.BundleName(server.ClientCA))
+	return r, nil
+}
+
+// secrets returns all secrets whose rotation depends on a server of the role.
+func (r *role) secrets(e *expected) []string {
+	var names []string
+	for _, l := range r.leaves {
+		names = append(names, l.name)
+	}
+	if r.ca != "" {
+		names = append(names, r.ca)
+	}
+	if r.part == Kubelet {
+		names = append(names, e.kubeletCAs()...)
+	}
+	if r.clients != nil {
+		names = append(names, r.clients.secrets...)
+	}
+	return e.withInputs(names...)
+}
+
+// kubeletCAs returns the CAs that a kubelet may trust or have a certificate from.
+func (e *expected) kubeletCAs() []string {
+	further := slices.DeleteFunc([]string{controlplane.ClientCA, controlplane.KubeletCA}, func(name string) bool { return !e.has(name) })
+	return e.withInputs(append(further, controlplane.CA)...)
+}
+
+// serverName returns the name to ask a server for. An address such as a pod's is in no certificate.
+func (r *role) serverName(address string) string {
+	host, _, _ := net.SplitHostPort(address) // the address is in normal form
+	covered := slices.ContainsFunc(r.leaves, func(l *leaf) bool { return l.cert.VerifyHostname(host) == nil })
+	if r.part == APIServer && !covered {
+		return "kubernetes.default.svc"
+	}
+	return host
+}
+
+// askServer returns what a handshake shows, and whether there was one.
+func (p *prober) askServer(ctx context.Context, r *role, address string) (_ []Finding, answered bool) {
+	part := Finding{Part: r.part, Name: address}
+	h, err := p.shakeHands(ctx, address, r.serverName(address))
+	if err != nil {
+		return []Finding{part.about(Presents, r.secrets(p.expected)...).unproven("it gave no TLS handshake: "+cause(err), cureUnreached)}, false
+	}
+	findings := []Finding{p.judgeChain(part, r, h.chain)}
+	switch {
+	case r.clients == nil:
+	case len(h.clientCAs) == 0:
+		findings = append(findings, part.about(Accepts, r.clients.secrets...).
+			unseen("it names no CA for its clients", "start it with a client CA file, or vouch that it needs none"))
+	default:
+		findings = append(findings, p.judgeTrust(part, r.clients, h.clientCAs, r.cure)...)
+	}
+	return findings, true
+}
+
+// judgeChain judges a server by the signer of its leaf. A cross certificate that follows plays no part.
+func (p *prober) judgeChain(part Finding, r *role, chain []*x509.Certificate) Finding {
+	presented := chain[0]
+	ca := p.ca(r.ca)
+	var stored *leaf
+	for _, l := range r.leaves {
+		if !sameServer(l.cert, presented) {
+			continue
+		}
+		p.seen.Store(l.name, true)
+		if stored == nil || l.cert.Equal(presented) {
+			stored, ca = l, l.issuer
+		}
+	}
+	if r.ca == "" {
+		ca = p.issuerOf(presented)
+	}
+
+	f := part.about(Presents, r.secrets(p.expected)...)
+	switch {
+	case ca == nil && r.ca != "":
+		return f.lacking(r.ca)
+	case ca == nil && p.signedOutside(chain):
+		return f.current("its certificate depends on no CA of the set")
+	case ca == nil:
+		return f.behind(fmt.Sprintf("its certificate is from %.200q, which is in no bundle", presented.Issuer), r.cure)
+	case stored != nil:
+		f.Secrets = p.withInputs(stored.name)
+	default:
+		f.Secrets = p.withInputs(ca.name)
+	}
+	if fault := p.chainFault(chain, ca); fault != "" {
+		return f.behind(fault, r.cure)
+	}
+	if stored != nil && !stored.cert.Equal(presented) {
+		// No rotation of a CA needs to wait for this.
+		return f.about(Presents, stored.name).behind(fmt.Sprintf("it has another certificate than the stored %q", stored.name), r.cure)
+	}
+	return f.current(fmt.Sprintf("its certificate is from the present key of %q", ca.name))
+}
+
+// chainFault says how a chain is not from the keys that sign now, or returns "".
+func (p *prober) chainFault(chain []*x509.Certificate, ca *authority) string {
+	if time.Now().After(chain[0].NotAfter) {
+		return "its certificate expired at " + chain[0].NotAfter.UTC().Format(time.RFC3339)
+	}
+	for cert := chain[0]; ca != nil; ca = p.parentOf(ca) {
+		if !signedBy(cert, ca.signer) {
+			return fmt.Sprintf("it presents a certificate from %.200q, and not from the present key of %q", cert.Issuer, ca.name)
+		}
+		// An intermediate keeps its key when its parent switches, so only its own certificate tells.
+		i := slices.IndexFunc(chain, func(c *x509.Certificate) bool { return bytes.Equal(c.RawSubject, ca.signer.RawSubject) })
+		if i < 0 {
+			break
+		}
+		cert = chain[i]
+	}
+	return ""
+}
+
+// signedOutside reports whether a leaf is from one of ForeignCAs, or from a root that the server
+// sends along, as a kubelet does that signs its own.
+func (p *prober) signedOutside(chain []*x509.Certificate) bool {
+	last := chain[len(chain)-1]
+	selfSigned := bytes.Equal(last.RawIssuer, last.RawSubject)
+	return selfSigned || slices.ContainsFunc(p.foreign, func(ca *x509.Certificate) bool { return signedBy(last, ca) })
+}
