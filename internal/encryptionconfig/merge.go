@@ -13,7 +13,12 @@ import (
 func (c Config) ProvidersFor(selector string) (providers []Provider) {
 	rule := ""
 	for _, entry := range c.Entries {
-		applies := func(s string) bool { return s == rule || rule == "" && Covers(s, selector) }
+		applies := func(s string) bool {
+			if providers == nil {
+				return Covers(s, selector)
+			}
+			return s == rule
+		}
 		if i := slices.IndexFunc(entry.Resources, applies); i >= 0 {
 			rule, providers = entry.Resources[i], append(providers, entry.Providers...)
 		}

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"encoding/csv"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -35,7 +36,40 @@ func PlainLines(file []byte) ([]byte, error) {
 	return out, nil
 }
 
-// Rows reads a CSV file whose rows may differ in length, such as the API server's token file.
+// TokenRow is a row of the API server's token file.
+type TokenRow struct {
+	// Number counts the file's rows from 1.
+	Number           int
+	Token, User, UID string
+	Groups           []string
+}
+
+// Tokens returns the rows of a token file with which a client can log in, with spaces trimmed from the
+// token and the user. As in the API server, the last of several rows with one token counts, and a row
+// with too few columns is an error. No client can present a token that is empty or has a space in it.
+func Tokens(file []byte) ([]TokenRow, error) {
+	records, err := Rows(file)
+	if err != nil {
+		return nil, err
+	}
+	var rows []TokenRow
+	last := map[string]int{}
+	for i, record := range records {
+		if len(record) < 3 {
+			return nil, fmt.Errorf("row %d has fewer than three columns", i+1)
+		}
+		row := TokenRow{Number: i + 1, Token: strings.TrimSpace(record[0]), User: strings.TrimSpace(record[1]), UID: record[2]}
+		if len(record) > 3 {
+			row.Groups = strings.Split(record[3], ",")
+		}
+		rows, last[row.Token] = append(rows, row), row.Number
+	}
+	return slices.DeleteFunc(rows, func(row TokenRow) bool {
+		return row.Token == "" || strings.Contains(row.Token, " ") || last[row.Token] != row.Number
+	}), nil
+}
+
+// Rows reads a CSV file whose rows may differ in length.
 func Rows(file []byte) ([][]string, error) {
 	file, err := Decode(file)
 	if err != nil {
