@@ -132,6 +132,32 @@ func TestVault(t *testing.T) {
 	t.Run("Mounts", s.mounts)
 	t.Run("Limits", s.limits)
 	t.Run("LostReply", s.lostReply)
+	t.Run("Printing", s.printing)
+	t.Run("Outage", s.outage) // last, since it seals Vault
+}
+
+func (s server) printing(t *testing.T) {
+	store, _ := open(t, s.user)
+	assert.NotContains(t, fmt.Sprintf("%v %+v %#v %s %q", store, store, store, store, *store), s.user.Token())
+}
+
+func (s server) outage(t *testing.T) {
+	client := connect(t, s.user.Address(), s.user.Token(), &http.Transport{})
+	store, _ := open(t, client)
+	ca := create(t, store, "ca")
+	fails := func(why string) {
+		_, listErr := store.List(t.Context(), identity)
+		_, getErr := store.Get(t.Context(), "ca")
+		_, updateErr := store.Update(t.Context(), ca)
+		for _, err := range []error{listErr, getErr, updateErr, store.Delete(t.Context(), ca)} {
+			plain(t, err, why)
+		}
+	}
+	client.SetToken("expired")
+	fails("permission denied")
+	client.SetToken(s.user.Token())
+	require.NoError(t, s.admin.Sys().Seal())
+	fails("sealed")
 }
 
 func (s server) softDelete(t *testing.T) {
