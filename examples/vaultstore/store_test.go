@@ -99,7 +99,6 @@ func plain(t *testing.T, err error, contains string) {
 	require.ErrorContains(t, err, contains)
 	assert.NotErrorIs(t, err, secretsmanager.ErrNotFound)
 	assert.NotErrorIs(t, err, secretsmanager.ErrConflict)
-	assert.NotErrorAs(t, err, new(*secretsmanager.DamagedError))
 }
 
 // damaged requires that Get and List report "ca" as unreadable, and that Create leaves it alone.
@@ -151,6 +150,7 @@ func (s server) outage(t *testing.T) {
 		_, updateErr := store.Update(t.Context(), ca)
 		for _, err := range []error{listErr, getErr, updateErr, store.Delete(t.Context(), ca)} {
 			plain(t, err, why)
+			assert.NotErrorAs(t, err, new(*secretsmanager.DamagedError))
 		}
 	}
 	client.SetToken("expired")
