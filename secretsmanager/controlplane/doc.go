@@ -15,6 +15,12 @@
 // Kubernetes components on it. Call [CheckKubeadm] before Generate, so that a lost store is noticed
 // before it is filled with new roots.
 //
+// # On several machines
+//
+// [Config.Machines] gives each machine credentials of its own, under the same roots. [FilesOf] returns
+// one machine's files and flags. [MachineFiles.Write] writes them and says what must restart there,
+// until [MachineFiles.MarkRolledOut]. [WriteAdmin] writes what only an administrator should have.
+//
 // # Hosted in another cluster
 //
 // [Config.Namespace] and the fields after it describe a control plane that runs as pods, with a

@@ -35,6 +35,55 @@ func ExampleSpecs() {
 	// Output: kubernetes-admin https://api.example.com:6443
 }
 
+func ExampleFilesOf() {
+	ctx := context.Background()
+	dir, err := os.MkdirTemp("", "cp2")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	manager, err := secretsmanager.New(secretsmanager.NewMemoryStore())
+	if err != nil {
+		log.Fatal(err)
+	}
+	restart := func(component string, _ controlplane.CommandLines) { fmt.Println("start", component) }
+
+	config := controlplane.Config{Endpoint: "api.example.com:6443", Machines: []controlplane.Machine{
+		{Name: "cp1", Address: "10.0.0.1"},
+		{Name: "cp2", Address: "10.0.0.2"},
+		{Name: "cp3", Address: "10.0.0.3"},
+	}}
+	specs, err := controlplane.Specs(config)
+	if err != nil {
+		log.Fatal(err)
+	}
+	result, err := manager.Generate(ctx, specs...)
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	files, err := controlplane.FilesOf(config, result, "cp2")
+	if err != nil {
+		log.Fatal(err)
+	}
+	rollout, err := files.Write(dir)
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, component := range rollout.Restart {
+		restart(component, files.Flags)
+	}
+	if err := files.MarkRolledOut(dir); err != nil {
+		log.Fatal(err)
+	}
+	// Output:
+	// start etcd
+	// start kube-apiserver
+	// start kube-controller-manager
+	// start kube-scheduler
+	// start kubelet
+}
+
 func ExampleWriteKubeadm() {
 	ctx := context.Background()
 	home, err := os.MkdirTemp("", "controlplane")

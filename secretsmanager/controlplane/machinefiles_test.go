@@ -258,12 +258,13 @@ func TestOneMachineGrowsInItsOwnDirectory(t *testing.T) {
 	assert.ElementsMatch(t, secretsOfMachine(""), deletedNames(deleted))
 }
 
-func TestMachineFilesShowNoSecret(t *testing.T) {
+func TestFilesAndFixturesShowNoSecret(t *testing.T) {
 	t.Parallel()
-	files := filesOf(t, controlplanetest.New(t, machinesConfig(1)), "cp1")
+	cp := controlplanetest.New(t, machinesConfig(1))
+	files := filesOf(t, cp, "cp1")
 	key := files.Files[slices.IndexFunc(files.Files, func(f controlplane.File) bool { return f.Path == "pki/sa.key" })]
 	var log bytes.Buffer
-	for _, value := range []any{files, *files, files.Files, key, &key, struct{ hidden any }{*files}} {
+	for _, value := range []any{files, *files, files.Files, key, &key, cp, *cp, struct{ hidden any }{*files}} {
 		_, _ = fmt.Fprintf(&log, "%v %+v %#v %s %q %x", value, value, value, value, value, value)
 		require.NoError(t, json.NewEncoder(&log).Encode(value))
 		slog.New(slog.NewJSONHandler(&log, nil)).Info("", "value", value)

@@ -116,9 +116,9 @@ func TestBadMachinesAreNamed(t *testing.T) {
 	}{
 		{controlplane.Machine{Address: "10.0.0.9"}, "Name: is required"},
 		{controlplane.Machine{Name: "CP1 ", Address: "10.0.0.9"}, `"cp1" is also the name of Machines[0]`},
-		{controlplane.Machine{Name: "../cp9", Address: "10.0.0.9"}, `"../cp9" is not`},
-		{controlplane.Machine{Name: "cp_9", Address: "10.0.0.9"}, `"cp_9" is not`},
-		{controlplane.Machine{Name: "a,b=c", Address: "10.0.0.9"}, `"a,b=c" is not`},
+		{controlplane.Machine{Name: "../cp9", Address: "10.0.0.9"}, `("../cp9"): field Name: not the name of a Node`},
+		{controlplane.Machine{Name: "cp_9", Address: "10.0.0.9"}, `("cp_9"): field Name: not the name of a Node`},
+		{controlplane.Machine{Name: "a,b=c", Address: "10.0.0.9"}, `("a,b=c"): field Name: not the name of a Node`},
 		{controlplane.Machine{Name: strings.Repeat("a.", 101) + "a", Address: "10.0.0.9"}, "200"},
 		{controlplane.Machine{Name: "cp9"}, `("cp9"): field Address: is required`},
 		{controlplane.Machine{Name: "cp9", Address: "::ffff:10.0.0.2"}, `10.0.0.2 is also the address of "cp2"`},
@@ -144,6 +144,21 @@ func TestBadMachinesAreNamed(t *testing.T) {
 	hosted.Namespace = "tenant"
 	_, err = controlplane.Specs(hosted)
 	assert.ErrorContains(t, err, "Machines and Namespace")
+}
+
+func TestAnyNameOfANodeIsTaken(t *testing.T) {
+	t.Parallel()
+	for name, isHost := range map[string]bool{"666": true, "rack1.07": true, "1.2.3": false, strings.Repeat("n", 200): false} {
+		several := controlplane.Config{Machines: []controlplane.Machine{{Name: name, Address: "10.0.0.1"}}}
+		for machine, config := range map[string]controlplane.Config{"": {NodeName: name}, name: several} {
+			cp, dir := controlplanetest.New(t, config), t.TempDir()
+			assert.Equal(t, "system:node:"+name, leafOf(t, cp, controlplane.MachineSecret("kubelet", machine)).X509().Subject.CommonName)
+			hosts := hostsOf(leafOf(t, cp, controlplane.MachineSecret(controlplane.APIServer, machine)).X509())
+			assert.Equal(t, isHost, slices.Contains(hosts, name), name)
+			rollOut(t, cp, machine, dir)
+			assert.Zero(t, write(t, cp, machine, dir))
+		}
+	}
 }
 
 func flagsOf(t *testing.T, config controlplane.Config, machine controlplane.Machine) controlplane.CommandLines {

@@ -24,11 +24,12 @@ func (p *Plane) hostedNames(service string) []string {
 // localHosts returns the names of the machine that a server runs on.
 func (p *Plane) localHosts() []string {
 	hosts := []string{"localhost", Loopback, "::1"}
-	switch m := p.Machine; {
-	case m.Name != "":
-		return slices.Concat(hosts, []string{m.Name, m.Address}, m.Hosts)
-	case p.Identities == Kubeadm:
-		return append(hosts, p.NodeName)
+	// A node may have a name that no host can have, such as one with a label of over 63 characters.
+	if _, err := hostname.Host(p.NodeName); err == nil && (p.Identities == Kubeadm || p.Machine.Name != "") {
+		hosts = append(hosts, p.NodeName)
+	}
+	if p.Machine.Name != "" {
+		hosts = slices.Concat(hosts, []string{p.Machine.Address}, p.Machine.Hosts)
 	}
 	return hosts
 }

@@ -9,8 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/util/validation"
-
 	"github.com/planekeys/planekeys/internal/hostname"
 )
 
@@ -75,7 +73,10 @@ func (p *Plane) On(m Machine) *Plane {
 // Find returns the plane of the machine that m names, with the defaults of its Machine filled in.
 // Without Machines, m describes the one machine.
 func (p *Plane) Find(m Machine) (*Plane, error) {
-	name := nodeName(m.Name)
+	name := m.Name
+	if err := read("Name", &name, "", hostname.Node); err != nil {
+		return nil, err
+	}
 	if len(p.Machines) == 0 {
 		return p.only(name, m)
 	}
@@ -177,14 +178,12 @@ func readRequired(field string, value *string, normal func(string) (string, erro
 	return read(field, value, "", normal)
 }
 
-func nodeName(s string) string { return strings.TrimSuffix(strings.ToLower(hostname.Trim(s)), ".") }
-
 func machineName(s string) (string, error) {
-	name := nodeName(s)
-	if len(name) > maxMachineName || len(validation.IsDNS1123Subdomain(name)) > 0 {
-		return "", fmt.Errorf("%.300q is not a node's name: up to %d letters, digits, hyphens and dots", s, maxMachineName)
+	name, err := hostname.Node(s)
+	if len(name) > maxMachineName {
+		return "", fmt.Errorf("has %d characters, over the limit of %d", len(name), maxMachineName)
 	}
-	return hostname.Host(name)
+	return name, err
 }
 
 func machineAddress(s string) (string, error) {

@@ -174,7 +174,7 @@ func (p *Plane) readAddresses() (err error) {
 		ReadList("EtcdHosts", &p.EtcdHosts, hostname.Pattern),
 		ReadList("EncryptedResources", &p.EncryptedResources, Trimmed),
 		read("ClusterDomain", &p.ClusterDomain, defaultDomain, hostname.Domain),
-		read("NodeName", &p.NodeName, "control-plane", hostname.Host),
+		read("NodeName", &p.NodeName, "control-plane", hostname.Node),
 		read("NodeInternalIP", &p.NodeInternalIP, "", ipAddress),
 	)
 	if len(p.Services) == 0 {
