@@ -272,7 +272,7 @@ func TestFilesAndFixturesShowNoSecret(t *testing.T) {
 	}
 	require.Contains(t, log.String(), "pki/sa.key")
 	start := key.Data()[:24]
-	for _, form := range []string{"PRIVATE", base64.StdEncoding.EncodeToString(start), fmt.Sprintf("%x", start), strings.Trim(fmt.Sprint(start), "[]")} {
+	for _, form := range []string{"PRIVATE", base64.StdEncoding.EncodeToString(start), fmt.Sprintf("%x", start), strings.Trim(fmt.Sprintf("%d", start), "[]")} {
 		assert.NotContains(t, log.String(), form)
 	}
 }

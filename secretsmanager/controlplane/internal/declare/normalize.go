@@ -17,7 +17,8 @@ import (
 const (
 	defaultDomain = "cluster.local"
 	maxVPNClients = 100
-	HTTPSPort     = 443
+	// HTTPSPort is the port of a URL that has none.
+	HTTPSPort = 443
 )
 
 // Plane is a Config in normal form, with its defaults filled in.
