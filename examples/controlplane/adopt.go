@@ -35,16 +35,9 @@ func readAdoptions(o options, config controlplane.Config) ([]secretsmanager.Adop
 
 // adoptIntoCopy returns a store in memory that is what the real one will be after the adoption.
 func adoptIntoCopy(ctx context.Context, store secretsmanager.Store, adoptions []secretsmanager.Adoption) (secretsmanager.Store, *secretsmanager.Plan, error) {
-	// A damaged record is left out, since the adoption may be its cure.
-	secrets, err := store.List(ctx, secretsmanager.DefaultIdentity)
-	if damaged := new(secretsmanager.DamagedError); err != nil && !errors.As(err, &damaged) {
+	scratch, err := copyToMemory(ctx, store)
+	if err != nil {
 		return nil, nil, err
-	}
-	scratch := secretsmanager.NewMemoryStore()
-	for _, secret := range secrets {
-		if _, err := scratch.Create(ctx, secret); err != nil {
-			return nil, nil, err
-		}
 	}
 	manager, err := secretsmanager.New(scratch)
 	if err != nil {
@@ -52,6 +45,22 @@ func adoptIntoCopy(ctx context.Context, store secretsmanager.Store, adoptions []
 	}
 	plan, err := manager.Adopt(ctx, adoptions...)
 	return scratch, plan, err
+}
+
+// copyToMemory returns a store on which a call can be tried.
+func copyToMemory(ctx context.Context, store secretsmanager.Store) (secretsmanager.Store, error) {
+	// A damaged record is left out, since an adoption may be its cure.
+	secrets, err := store.List(ctx, secretsmanager.DefaultIdentity)
+	if damaged := new(secretsmanager.DamagedError); err != nil && !errors.As(err, &damaged) {
+		return nil, err
+	}
+	scratch := secretsmanager.NewMemoryStore()
+	for _, secret := range secrets {
+		if _, err := scratch.Create(ctx, secret); err != nil {
+			return nil, err
+		}
+	}
+	return scratch, nil
 }
 
 // showAdopted puts the steps of an adoption in the place of the later ones that say "keep".

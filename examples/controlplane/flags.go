@@ -24,6 +24,9 @@ type options struct {
 	plan     bool
 	rotation secretsmanager.Rotation // has no Names unless one is asked for
 
+	checks           bool
+	etcd, nodeRanges []string
+
 	adopt, encryptionConfig string
 	unencrypted             bool
 }
@@ -42,6 +45,9 @@ func parseFlags(args []string, usage io.Writer) (options, error) {
 	flags.Func("machines", "every machine as `NAME=IP`, comma-separated; each gets DIR/machines/NAME", o.addMachines)
 	flags.StringVar(&o.key, "key", "", "the `algorithm` of new keys: ecdsa-p256, ecdsa-p384, ed25519, rsa-2048, rsa-3072 or rsa-4096")
 	flags.BoolVar(&o.plan, "plan", false, "show what would be done, and write nothing")
+	flags.BoolVar(&o.checks, "check", false, "ask the running servers, write nothing, and fail if one is behind or does not answer")
+	flags.Func("etcd", "with -check: the `addresses` of etcd's members, comma-separated (default: the machines')", appendTo(&o.etcd))
+	flags.Func("nodes", "with -check: the `ranges` in which the Nodes' kubelets are asked, comma-separated", appendTo(&o.nodeRanges))
 	flags.Func("rotate", "rotate these `names`, comma-separated; needs -id, and -to or -immediate", appendTo(&o.rotation.Names))
 	flags.StringVar(&o.rotation.ID, "id", "", "the rotation's `name`, the same for all its phases")
 	to := flags.String("to", "", "the `phase` to enter: trust, switch, done or aborted")
@@ -103,6 +109,10 @@ func (o options) check(flags *flag.FlagSet) error {
 		return errors.New("-encryption-config and -unencrypted need -adopt")
 	case given["adopt"] && (o.encryptionConfig != "") == o.unencrypted:
 		return errors.New("-adopt needs either -encryption-config FILE, or -unencrypted if the cluster has no encryption configuration")
+	case o.checks && (o.plan || given["rotate"] || given["adopt"]):
+		return errors.New("-check goes with none of -plan, -rotate and -adopt")
+	case !o.checks && (given["etcd"] || given["nodes"]):
+		return errors.New("-etcd and -nodes need -check")
 	case given["adopt"] && given["rotate"]:
 		return errors.New("-adopt and -rotate do not go together: adopt first")
 	}

@@ -3,6 +3,7 @@
 //
 //	go run ./examples/controlplane -endpoint api.example.com:6443
 //	go run ./examples/controlplane -rotate ca -id spring -to trust
+//	go run ./examples/controlplane -check
 //
 // With -machines cp1=10.0.0.1,cp2=10.0.0.2 it writes DIR/machines/NAME for each machine, and
 // DIR/kubernetes has the roots and the administrators' kubeconfigs.
@@ -50,6 +51,9 @@ func run(ctx context.Context, args []string, out, usage io.Writer) error {
 	store, err := dirstore.New(filepath.Join(o.dir, "state"))
 	if err != nil {
 		return err
+	}
+	if o.checks {
+		return checkCluster(ctx, o, current.config(), store, specs, out)
 	}
 
 	// An adoption is tried on a copy first, so that one that cannot end well leaves nothing behind.
