@@ -54,6 +54,31 @@ func TestImportsRunOneWay(t *testing.T) {
 	}
 }
 
+// Each layer of the manager imports only those that ARCHITECTURE.md puts below it.
+func TestManagerIsLayered(t *testing.T) {
+	const internal = module + "/secretsmanager/internal/"
+	below := map[string][]string{
+		"outcome":     nil,
+		"record":      {"outcome"},
+		"generations": {"outcome", "record"},
+		"set":         {"outcome", "record"},
+		"kinds":       {"outcome", "record", "generations"},
+		"pass":        {"outcome", "record", "generations", "set", "kinds"},
+		"backup":      {"outcome", "record", "generations", "set", "kinds"},
+		"removal":     {"outcome", "record", "generations", "set", "kinds", "pass"},
+	}
+	layers, err := os.ReadDir("secretsmanager/internal")
+	require.NoError(t, err)
+	require.Len(t, layers, len(below))
+	for layer, allowed := range below {
+		for _, path := range linked(t, "{{.ImportPath}}", internal+layer) {
+			if strings.HasPrefix(path, module+"/secretsmanager") {
+				assert.Contains(t, append(allowed, layer), strings.TrimPrefix(path, internal), layer)
+			}
+		}
+	}
+}
+
 func TestImportersKeepTheirVersions(t *testing.T) {
 	gomod, err := os.ReadFile("go.mod")
 	require.NoError(t, err)

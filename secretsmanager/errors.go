@@ -1,22 +1,24 @@
 package secretsmanager
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
+
+	"github.com/planekeys/planekeys/secretsmanager/internal/outcome"
 )
 
 // The errors that a caller may branch on, with [errors.Is].
 var (
 	// ErrNotOwned means that a Secret of the name exists and is not part of this set.
-	ErrNotOwned = errors.New("belongs to someone else")
+	ErrNotOwned = outcome.ErrNotOwned
 	// ErrNewerFormat means that a record was written by a later release of this library.
-	ErrNewerFormat = errors.New("was written by a newer release of planekeys")
+	ErrNewerFormat = outcome.ErrNewerFormat
 	// ErrRefused means that a rotation, an adoption, a copy or a cleanup would not be safe as asked.
 	// Asking again does not help.
-	ErrRefused = errors.New("refused")
+	ErrRefused = outcome.ErrRefused
 	// ErrLagging means that stored secrets are behind their specs or their issuer. Run Generate, roll
 	// out the result, and ask again.
-	ErrLagging = errors.New("stored secrets are not up to date")
+	ErrLagging = outcome.ErrLagging
 )
 
 // SpecError reports a bad spec. It fails the whole call before any write.
@@ -25,7 +27,7 @@ type SpecError struct {
 	Err  error // names the field
 }
 
-func (e *SpecError) Error() string { return fmt.Sprintf("spec %.300q: %v", e.Name, e.Err) }
+func (e *SpecError) Error() string { return (*outcome.SpecError)(e).Error() }
 
 // Unwrap returns the cause.
 func (e *SpecError) Unwrap() error { return e.Err }
@@ -40,41 +42,47 @@ type RootError struct {
 	Err    error
 }
 
-func (e *RootError) Error() string { return fmt.Sprintf("root %q %v", e.Name, e.Err) }
+func (e *RootError) Error() string { return (&outcome.RootError{Name: e.Name, Err: e.Err}).Error() }
 
 // Unwrap returns the cause.
 func (e *RootError) Unwrap() error { return e.Err }
 
-const restoreHint = "restore it from a backup, or pass its keys to Adopt"
-
-func rootError(name string, reason Reason, format string, args ...any) *RootError {
-	return &RootError{Name: name, Reason: reason, Err: fmt.Errorf(format, args...)}
-}
-
-func damagedRoot(name string, cause error) *RootError {
-	return rootError(name, ReasonDamaged, "is damaged: %w; "+restoreHint, cause)
-}
-
-func lostRoot(name, witness string) *RootError {
-	return rootError(name, ReasonLost, "is missing, though %q shows that it was stored; "+restoreHint, witness)
-}
-
-func refusal(name, format string, args ...any) error {
-	return fmt.Errorf("%q: %w: %w", name, ErrRefused, fmt.Errorf(format, args...))
-}
-
-// reasonOf gives the reason of a step that failed.
-func reasonOf(err error) Reason {
-	if root, ok := errors.AsType[*RootError](err); ok {
-		return root.Reason
+// publicError turns the errors of the layers below into this package's types, wherever they are in a tree.
+func publicError(err error) error {
+	switch e := err.(type) { //nolint:errorlint // This walks the tree itself.
+	case *outcome.SpecError:
+		return &SpecError{Name: e.Name, Err: publicError(e.Err)}
+	case *outcome.RootError:
+		return &RootError{Name: e.Name, Reason: Reason(e.Reason), Err: publicError(e.Err)}
+	case *outcome.UnreadableError:
+		return cmp.Or[error](e.Reported, &DamagedError{Name: e.Name, Err: e.Err})
 	}
-	switch _, damaged := errors.AsType[*DamagedError](err); {
-	case damaged:
-		return ReasonDamaged
-	case errors.Is(err, ErrNotOwned):
-		return ReasonNotOwned
-	case errors.Is(err, ErrNewerFormat):
-		return ReasonNewer
+	if !hasInternalError(err) {
+		return err
 	}
-	return ReasonError
+	joined, isJoined := err.(interface{ Unwrap() []error })
+	if !isJoined {
+		return &retyped{text: err.Error(), causes: []error{publicError(errors.Unwrap(err))}}
+	}
+	out := &retyped{text: err.Error()}
+	for _, cause := range joined.Unwrap() {
+		out.causes = append(out.causes, publicError(cause))
+	}
+	return out
 }
+
+func hasInternalError(err error) bool {
+	_, spec := errors.AsType[*outcome.SpecError](err)
+	_, root := errors.AsType[*outcome.RootError](err)
+	_, unreadable := errors.AsType[*outcome.UnreadableError](err)
+	return spec || root || unreadable
+}
+
+// retyped is an error whose causes have been made public.
+type retyped struct {
+	text   string
+	causes []error
+}
+
+func (e *retyped) Error() string   { return e.text }
+func (e *retyped) Unwrap() []error { return e.causes }

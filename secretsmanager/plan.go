@@ -5,6 +5,9 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
+
+	"github.com/planekeys/planekeys/secretsmanager/internal/outcome"
+	"github.com/planekeys/planekeys/secretsmanager/internal/record"
 )
 
 // Action is what happens to one secret.
@@ -12,15 +15,15 @@ type Action string
 
 // The actions.
 const (
-	ActionKeep   Action = "keep"   // nothing is written
-	ActionCreate Action = "create" // it did not exist
-	ActionRenew  Action = "renew"  // it gets a new certificate, key or password
-	ActionUpdate Action = "update" // its credential stays, and something around it changes
-	ActionRepair Action = "repair" // its credential stays, and damage around it is undone
-	ActionRotate Action = "rotate" // it enters another phase, or is replaced on request
-	ActionDelete Action = "delete"
-	ActionSkip   Action = "skip" // it is deliberately left alone
-	ActionFail   Action = "fail" // see Step.Err
+	ActionKeep   Action = Action(outcome.Keep)   // nothing is written
+	ActionCreate Action = Action(outcome.Create) // it did not exist
+	ActionRenew  Action = Action(outcome.Renew)  // it gets a new certificate, key or password
+	ActionUpdate Action = Action(outcome.Update) // its credential stays, and something around it changes
+	ActionRepair Action = Action(outcome.Repair) // its credential stays, and damage around it is undone
+	ActionRotate Action = Action(outcome.Rotate) // it enters another phase, or is replaced on request
+	ActionDelete Action = Action(outcome.Delete)
+	ActionSkip   Action = Action(outcome.Skip) // it is deliberately left alone
+	ActionFail   Action = Action(outcome.Fail) // see Step.Err
 )
 
 // Reason is a stable code for why an action is taken, fit for events and metrics.
@@ -28,25 +31,25 @@ type Reason string
 
 // The reasons.
 const (
-	ReasonUpToDate     Reason = "UpToDate"
-	ReasonMissing      Reason = "Missing"      // it was never stored, as far as the set can tell
-	ReasonLost         Reason = "Lost"         // it was stored once, and is gone
-	ReasonDamaged      Reason = "Damaged"      // its bytes are not usable as they are
-	ReasonRolledBack   Reason = "RolledBack"   // it is older than what was made from it
-	ReasonReplaced     Reason = "Replaced"     // another set's root stands in its place
-	ReasonSpecChanged  Reason = "SpecChanged"  // it is not what its spec asks for
-	ReasonInputChanged Reason = "InputChanged" // a secret that it is made from has changed
-	ReasonWrongIssuer  Reason = "WrongIssuer"  // it is not signed by its CA's current key
-	ReasonDue          Reason = "Due"          // its renewal time or a deadline of its rotation has come
-	ReasonExpired      Reason = "Expired"
-	ReasonNotYetValid  Reason = "NotYetValid"
-	ReasonRequested    Reason = "Requested" // by Rotate, Adopt or Cleanup
-	ReasonMetadata     Reason = "Metadata"  // nothing that consumers read changes
-	ReasonInUse        Reason = "InUse"     // Cleanup keeps it
-	ReasonNewer        Reason = "Newer"     // a later release or revision wrote it
-	ReasonNotOwned     Reason = "NotOwned"
-	ReasonBlocked      Reason = "Blocked" // a secret that it needs has failed
-	ReasonError        Reason = "Error"   // any other failure, such as the store's
+	ReasonUpToDate     Reason = Reason(outcome.UpToDate)
+	ReasonMissing      Reason = Reason(outcome.Missing)      // it was never stored, as far as the set can tell
+	ReasonLost         Reason = Reason(outcome.Lost)         // it was stored once, and is gone
+	ReasonDamaged      Reason = Reason(outcome.Damaged)      // its bytes are not usable as they are
+	ReasonRolledBack   Reason = Reason(outcome.RolledBack)   // it is older than what was made from it
+	ReasonReplaced     Reason = Reason(outcome.Replaced)     // another set's root stands in its place
+	ReasonSpecChanged  Reason = Reason(outcome.SpecChanged)  // it is not what its spec asks for
+	ReasonInputChanged Reason = Reason(outcome.InputChanged) // a secret that it is made from has changed
+	ReasonWrongIssuer  Reason = Reason(outcome.WrongIssuer)  // it is not signed by its CA's current key
+	ReasonDue          Reason = Reason(outcome.Due)          // its renewal time or a deadline of its rotation has come
+	ReasonExpired      Reason = Reason(outcome.Expired)
+	ReasonNotYetValid  Reason = Reason(outcome.NotYetValid)
+	ReasonRequested    Reason = Reason(outcome.Requested) // by Rotate, Adopt or Cleanup
+	ReasonMetadata     Reason = Reason(outcome.Metadata)  // nothing that consumers read changes
+	ReasonInUse        Reason = Reason(outcome.InUse)     // Cleanup keeps it
+	ReasonNewer        Reason = Reason(outcome.Newer)     // a later release or revision wrote it
+	ReasonNotOwned     Reason = Reason(outcome.NotOwned)
+	ReasonBlocked      Reason = Reason(outcome.Blocked) // a secret that it needs has failed
+	ReasonError        Reason = Reason(outcome.Error)   // any other failure, such as the store's
 )
 
 // Step is the decision about one secret.
@@ -69,15 +72,29 @@ type Step struct {
 	Err         error
 }
 
-func (v *verdict) step(name string, kind Kind, r *record) Step {
-	step := Step{Name: name, Kind: kind, Action: v.action, Reason: v.reason, Detail: v.detail, Err: v.err}
-	if r != nil {
-		step.Pending, step.NotAfter, step.Due = r.Pending, timeOf(r.NotAfter), timeOf(r.Due)
-		if r.Rotation.open() {
-			step.Phase = r.Rotation.Phase
+func publicStep(s record.Step) Step {
+	step := Step{
+		Name: s.Name, Kind: Kind(s.Kind), Action: Action(s.Action), Reason: Reason(s.Reason), Detail: s.Detail,
+		Pending: s.Pending, ChangedKeys: s.ChangedKeys,
+	}
+	if s.Err != nil {
+		step.Err = publicError(s.Err)
+	}
+	if r := s.Record; r != nil {
+		step.NotAfter, step.Due = record.Time(r.NotAfter), record.Time(r.Due)
+		if r.Rotation.UnderWay() {
+			step.Phase = Phase(r.Rotation.Phase)
 		}
 	}
 	return step
+}
+
+func publicPlan(steps []record.Step) *Plan {
+	plan := &Plan{Steps: make([]Step, len(steps))}
+	for i, step := range steps {
+		plan.Steps[i] = publicStep(step)
+	}
+	return plan
 }
 
 // Plan is a list of decisions, each after those of the secrets that it needs.

@@ -1,13 +1,14 @@
 package secretsmanager
 
 import (
-	"errors"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/planekeys/planekeys/internal/checksum"
+	"github.com/planekeys/planekeys/secretsmanager/internal/pass"
+	"github.com/planekeys/planekeys/secretsmanager/internal/record"
 )
 
 // Result is what a pass did, and the secrets as it left them. Printing it shows no secret.
@@ -18,7 +19,7 @@ type Result struct {
 	NextDue      time.Time
 	RequeueAfter time.Duration
 
-	lookup func(name string) *record // behind a func, which fmt cannot look into
+	lookup func(name string) *record.Record // behind a func, which fmt cannot look into
 }
 
 // Secret returns a copy of a Secret as stored, or nil if it was not among the specs or has failed.
@@ -26,7 +27,7 @@ type Result struct {
 // can be private keys too, so hand on [Result.Data] or use package publish.
 func (r *Result) Secret(name string) *corev1.Secret {
 	if rec := r.record(name); rec != nil {
-		return rec.secret.DeepCopy()
+		return rec.Secret.DeepCopy()
 	}
 	return nil
 }
@@ -39,7 +40,7 @@ func (r *Result) Data(name string) Material {
 	if rec == nil {
 		return nil
 	}
-	data := rec.visible()
+	data := Material(rec.Visible())
 	for key, value := range data {
 		data[key] = slices.Clone(value)
 	}
@@ -50,7 +51,7 @@ func (r *Result) Data(name string) Material {
 // only when consumers must load something new, and is computed as Gardener's is.
 func (r *Result) Checksum(name string) string {
 	if rec := r.record(name); rec != nil {
-		return checksum.Data(rec.visible())
+		return checksum.Data(rec.Visible())
 	}
 	return ""
 }
@@ -67,57 +68,18 @@ func (r *Result) Changed() []string {
 	return names
 }
 
-func (r *Result) record(name string) *record {
+func (r *Result) record(name string) *record.Record {
 	if r == nil || r.lookup == nil {
 		return nil
 	}
 	return r.lookup(name)
 }
 
-// result sums up a pass that has run, with the errors of its secrets.
-func (p *pass) result() (*Result, error) {
-	res := &Result{Plan: Plan{Steps: make([]Step, 0, len(p.order))}}
-	res.lookup = func(name string) *record {
-		if s := p.slots[name]; s != nil && s.verdict != nil && s.verdict.err == nil {
-			return s.rec
-		}
-		return nil
-	}
-	errs := []error{p.unusable(p.ledger)}
-	for _, s := range p.order {
-		if s.verdict.err != nil && !s.verdict.blocked {
-			errs = append(errs, s.verdict.err)
-		}
-		if s.node == nil {
-			continue
-		}
-		step := s.step()
-		due := step.Due
-		if !due.After(p.now) {
-			due = step.NotAfter // we cannot renew it, and must report its expiry
-		}
-		if due.After(p.now) && (res.NextDue.IsZero() || due.Before(res.NextDue)) {
-			res.NextDue = due
-		}
-		res.Steps = append(res.Steps, step)
-	}
+func (m *Manager) resultOf(report *pass.Report) *Result {
+	res := &Result{Plan: *publicPlan(report.Steps), NextDue: report.NextDue, lookup: report.Lookup}
 	if !res.NextDue.IsZero() {
 		// Zero would tell a controller never to come back.
-		res.RequeueAfter = max(res.NextDue.Sub(p.m.clock.Now()), time.Millisecond)
+		res.RequeueAfter = max(res.NextDue.Sub(m.clock.Now()), time.Millisecond)
 	}
-	return res, errors.Join(errs...)
-}
-
-func (s *slot) step() Step {
-	v := s.verdict
-	if s.done != nil && v.err == nil {
-		v = s.done
-	}
-	step := v.step(s.name, s.node.kind, s.rec)
-	if s.done != nil {
-		step.ChangedKeys = changedKeys(s.before, s.rec)
-	} else if v.next != nil {
-		step.Pending = v.next.Pending
-	}
-	return step
+	return res
 }

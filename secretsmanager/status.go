@@ -3,14 +3,16 @@ package secretsmanager
 import (
 	"cmp"
 	"context"
-	"maps"
-	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/planekeys/planekeys/pki"
+	"github.com/planekeys/planekeys/secretsmanager/internal/generations"
+	"github.com/planekeys/planekeys/secretsmanager/internal/kinds"
+	"github.com/planekeys/planekeys/secretsmanager/internal/record"
+	"github.com/planekeys/planekeys/secretsmanager/internal/set"
 )
 
 // Status describes one stored secret. It holds nothing secret.
@@ -51,72 +53,52 @@ type Inventory []Status
 // Status lists the stored secrets, with one List that may be stale. It needs no specs, and writes
 // nothing.
 func (m *Manager) Status(ctx context.Context) (Inventory, error) {
-	v, err := load(ctx, m.store, m.identity)
+	findings, err := set.Inventory(ctx, m.config.Location)
 	if err != nil {
-		return nil, err
-	}
-	var unseen []*slot
-	for name := range v.claims(v.ledger) {
-		if s := v.slot(name); s.absent() {
-			unseen = append(unseen, s)
-		}
-	}
-	if len(unseen) > 0 {
-		v.read(ctx, v.ledger)
-		v.read(ctx, unseen...)
+		return nil, publicError(err)
 	}
 	now := m.now()
-	inventory := make(Inventory, 0, len(v.all))
-	for _, s := range v.sorted() {
-		status := Status{Name: s.name, Root: v.isRoot(s), Err: v.unusable(s)}
-		switch {
-		case status.Err != nil:
-		case s.damaged != nil:
-			status.Err = s.damaged
-		case s.rec != nil:
-			if status = s.rec.status(now); status.Err == nil {
-				status.Subject, status.Issuer, status.Key = s.rec.certificate()
-			}
-		case status.Root:
-			status.Err = lostRoot(s.name, v.ledger.name)
-		default:
+	inventory := make(Inventory, len(findings))
+	for i, f := range findings {
+		if f.Record == nil {
+			inventory[i] = Status{Name: f.Name, Root: f.Root, Err: publicError(f.Err)}
 			continue
 		}
-		inventory = append(inventory, status)
+		s := statusOf(f.Record, now)
+		if s.Err == nil {
+			s.Subject, s.Issuer, s.Key = kinds.DescribeCertificate(f.Record)
+		}
+		inventory[i] = s
 	}
 	return inventory, nil
 }
 
 // Inspect is [Manager.Status] for one Secret that a manager or [Apply] wrote. It parses no
 // certificate, so it is cheap, and Subject, Issuer and Key stay empty.
-func Inspect(secret *corev1.Secret, now time.Time) Status { return readRecord(secret).status(now) }
-
-func (r *record) status(now time.Time) Status {
-	s := Status{Name: r.secret.Name}
-	if s.Err = r.opaque; s.Err != nil {
-		return s
-	}
-	s.Kind, s.Root, s.Version, s.Inputs, s.Keys = r.Kind, r.Root, r.Version, maps.Clone(r.Inputs), r.visible().keys()
-	s.Phase, s.RotationID, s.Pending = r.Rotation.value().Phase, r.Rotation.value().ID, r.Pending
-	s.Retired = len(slices.DeleteFunc(slices.Clone(r.Generations), func(g generation) bool { return g.Role != retired }))
-	if s.Err = r.sound(); s.Err != nil {
-		return s // the dates may be those of other bytes
-	}
-	s.NotAfter, s.RenewAt, s.Due = timeOf(r.NotAfter), timeOf(r.RenewAt), r.RenewAt != 0 && now.Unix() >= r.RenewAt
-	return s
+func Inspect(secret *corev1.Secret, now time.Time) Status {
+	return statusOf(record.Read(secret, kinds.Catalog), now)
 }
 
-// certificate describes the record's own certificate, if it has one.
-func (r *record) certificate() (subject, issuer string, key pki.KeyAlgorithm) {
-	pem := r.get(corev1.TLSCertKey)
-	if r.Kind == KindCA {
-		pem = r.get(DataCACert)
+func statusOf(r *record.Record, now time.Time) Status {
+	s := Status{Name: r.Name(), Err: publicError(r.CheckData())}
+	if r.Untouchable != nil {
+		return s
 	}
-	certs, err := pki.ParseCertificates(pem)
-	if err != nil {
-		return "", "", ""
+	s.Kind, s.Root, s.Version, s.Keys = Kind(r.Kind), r.Root, Version(r.Version), r.Visible().Keys()
+	if r.Inputs != nil {
+		s.Inputs = make(map[string]Version, len(r.Inputs))
 	}
-	return certs[0].Subject.String(), certs[0].Issuer.String(), pki.AlgorithmOf(certs[0].PublicKey)
+	for name, version := range r.Inputs {
+		s.Inputs[name] = Version(version)
+	}
+	s.Phase, s.RotationID = Phase(r.Rotation.Phase), r.Rotation.ID
+	s.Pending, s.Retired = r.Pending, generations.CountRetired(r)
+	if s.Err != nil {
+		return s // The dates may be those of other bytes.
+	}
+	s.NotAfter, s.RenewAt = record.Time(r.NotAfter), record.Time(r.RenewAt)
+	s.Due = r.RenewAt != 0 && now.Unix() >= r.RenewAt
+	return s
 }
 
 // String returns a table.

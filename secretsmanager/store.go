@@ -2,21 +2,22 @@ package secretsmanager
 
 import (
 	"context"
-	"errors"
-	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/planekeys/planekeys/secretsmanager/internal/outcome"
+	"github.com/planekeys/planekeys/secretsmanager/internal/record"
 )
 
 // IdentityLabel marks a Secret as part of one set. Its value is the identity of the set.
-const IdentityLabel = "planekeys.dev/identity"
+const IdentityLabel = record.IdentityLabel
 
 // The errors that a [Store] wraps to tell a missing or contested secret from a failure.
 var (
 	// ErrNotFound means that the store is sure that no secret has the name.
-	ErrNotFound = errors.New("secret not found")
+	ErrNotFound = outcome.ErrNotFound
 	// ErrConflict means that a write was refused because another writer came first.
-	ErrConflict = errors.New("secret was written by someone else")
+	ErrConflict = outcome.ErrConflict
 )
 
 // DamagedError is a [Store]'s report of a record that exists but cannot be read.
@@ -30,7 +31,7 @@ type DamagedError struct {
 }
 
 func (e *DamagedError) Error() string {
-	return fmt.Sprintf("secret %q is unreadable: %v", e.Name, e.Err)
+	return (&outcome.UnreadableError{Name: e.Name, Err: e.Err}).Error()
 }
 
 // Unwrap returns the cause.

@@ -1,0 +1,90 @@
+package kinds
+
+import (
+	"bytes"
+	"errors"
+	"slices"
+
+	"github.com/planekeys/planekeys/pki"
+	"github.com/planekeys/planekeys/secretsmanager/internal/outcome"
+	"github.com/planekeys/planekeys/secretsmanager/internal/record"
+)
+
+// followParent signs the generations of our own intermediate again, with the key and subject that
+// they have, if they are due or their parent has moved on.
+func (a *authority) followParent(k *caKeyring, in *Situation) (*change, error) {
+	stored := in.input("Parent")
+	if stored == nil {
+		return nil, nil
+	}
+	parent, err := SignerOf(stored, in.Signers)
+	if err != nil {
+		return nil, err
+	}
+	cannotSign := checkCanSign(stored, in)
+	offline := errors.Is(cannotSign, errNoSigner)
+
+	var stale []*caGeneration
+	why := outcome.Because(outcome.Renew, outcome.WrongIssuer, "is signed again by %q", a.parent)
+	for _, g := range a.children(k, stored, in) {
+		chain := slices.Concat(g.Data[DataCACert], parent.ChainPEM())
+		switch {
+		case offline && signedBy(g.Payload.X509(), parent.X509()):
+			// Below an offline parent it serves until it expires, as one that someone else issued.
+			g.Data[DataChain] = chain
+			if err := a.open(g, in); err != nil {
+				return nil, err
+			}
+		case !bytes.Equal(g.Data[DataChain], chain):
+			stale = append(stale, g)
+		case dueForResigning(g, stored, in):
+			stale = append(stale, g)
+			why.Reason = outcome.Due
+		}
+	}
+	if len(stale) == 0 {
+		return nil, nil
+	}
+	if cannotSign != nil {
+		return nil, cannotSign
+	}
+	resign := func(*Tools) error { return a.resign(stale, parent, in) }
+	return &change{Decision: Decision{Verdict: why, NewSigner: true}, apply: resign}, nil
+}
+
+// children returns the generations that the spec's parent answers for.
+func (a *authority) children(k *caKeyring, parent *record.Record, in *Situation) (children []*caGeneration) {
+	for _, g := range k.Accepted() {
+		adoptedWithParent := g.Parent == "" && !g.Payload.SelfSigned() && bundleAccepts(parent, g.Payload.X509())
+		if adoptedWithParent {
+			g.Parent = a.parent
+		}
+		finished := g.Role == record.Previous && a.expired(g, in)
+		if g.Parent == a.parent && !finished {
+			children = append(children, g)
+		}
+	}
+	return children
+}
+
+func dueForResigning(g *caGeneration, parent *record.Record, in *Situation) bool {
+	if g.Role == record.Previous {
+		return false
+	}
+	now := in.Now.Unix()
+	wouldLastLonger := expiry(g) < parent.NotAfter
+	return now < start(g) || (now >= renewAt(g) && wouldLastLonger)
+}
+
+func (a *authority) resign(stale []*caGeneration, parent *pki.CA, in *Situation) error {
+	for _, g := range stale {
+		ca, err := parent.Resign(g.Payload, a.req.Validity, in.Now)
+		if err != nil {
+			return err
+		}
+		if err := setCA(g, ca, holdsKey(g)); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,187 @@
+package kinds
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/planekeys/planekeys/kubeconfig"
+	"github.com/planekeys/planekeys/pki"
+	"github.com/planekeys/planekeys/secretsmanager/internal/outcome"
+	"github.com/planekeys/planekeys/secretsmanager/internal/record"
+)
+
+// The data keys of a credential, beside those of a CA's bundle and of a password.
+const (
+	DataKubeconfig = "kubeconfig"
+	DataToken      = "token"
+	dataLeafCert   = corev1.TLSCertKey
+	dataLeafKey    = corev1.TLSPrivateKeyKey
+)
+
+// credential is the logic of certificates, tokens and kubeconfigs. They differ only in the parts
+// that they have.
+type credential struct {
+	request   *pki.Request
+	tokenUser string
+	config    *kubeconfig.Config
+	dataKey   string
+}
+
+func credentialKeys() []string {
+	return []string{
+		dataLeafCert, dataLeafKey, DataCACert, DataToken, corev1.BasicAuthUsernameKey, corev1.BasicAuthPasswordKey,
+	}
+}
+
+func (c *credential) Decide(in *Situation) Decision {
+	if c.request == nil {
+		return stays(c.assemble(in, nil, nil))
+	}
+	issuer := in.input("CA")
+	ca, err := SignerOf(issuer, in.Signers)
+	if err != nil {
+		return fail(err)
+	}
+	req := *c.request
+	req.Now = in.Now
+	why, err := in.replacement()
+	if err != nil {
+		return fail(err)
+	}
+	if why == nil {
+		var cert *pki.Certificate
+		if cert, why = examine(in, ca, req); why == nil {
+			return stays(c.assemble(in, ca, cert))
+		}
+	}
+	if err := checkCanSign(issuer, in); err != nil {
+		if cert := tolerated(in, ca); cert != nil && why.Reason == outcome.SpecChanged && errors.Is(err, errNoSigner) {
+			kept, err := c.assemble(in, ca, cert)
+			if err == nil {
+				kept.Pending = why.Detail
+			}
+			return stays(kept, err)
+		}
+		return fail(err)
+	}
+	return Decision{Verdict: *why, TakesKey: true, Make: func(tools *Tools) (*record.Content, error) {
+		if req.Signer, err = tools.NewKey(); err != nil {
+			return nil, err
+		}
+		cert, err := ca.Issue(req)
+		if err != nil {
+			return nil, err
+		}
+		return c.assemble(in, ca, cert)
+	}}
+}
+
+// examine returns the stored certificate, or why another must be issued.
+func examine(in *Situation, ca *pki.CA, req pki.Request) (*pki.Certificate, *outcome.Verdict) {
+	if in.Own.Get(dataLeafCert) == nil && in.Own.Get(dataLeafKey) == nil {
+		return nil, new(outcome.Because(outcome.Renew, outcome.Missing, "it has no certificate"))
+	}
+	cert, err := pki.LoadCertificate(in.Own.Get(dataLeafCert), in.Own.Get(dataLeafKey))
+	if err == nil {
+		err = ca.Check(cert, req)
+	}
+	if err != nil {
+		return nil, new(outcome.Because(outcome.Renew, reasonForMismatch(err), "%v", err))
+	}
+	if f := leafFacts(ca, cert); in.Now.Unix() >= f.Due {
+		return nil, new(outcome.Because(outcome.Renew, outcome.Due, "it was due at %s", record.Timestamp(f.Due)))
+	}
+	return cert, nil
+}
+
+// tolerated returns the stored certificate if it was adopted, has never met its spec, and still works.
+func tolerated(in *Situation, ca *pki.CA) *pki.Certificate {
+	if in.Own == nil || in.Own.Pending == "" {
+		return nil
+	}
+	cert, err := pki.LoadCertificate(in.Own.Get(dataLeafCert), in.Own.Get(dataLeafKey))
+	if err != nil || cert.Verify(ca.CertPEM(), in.Now) != nil || in.Now.Unix() >= leafFacts(ca, cert).Due {
+		return nil
+	}
+	return cert
+}
+
+func reasonForMismatch(err error) outcome.Reason {
+	mismatch, ok := errors.AsType[*pki.Mismatch](err)
+	if !ok {
+		return outcome.Damaged
+	}
+	return cmp.Or(map[pki.MismatchReason]outcome.Reason{
+		pki.WrongIssuer: outcome.WrongIssuer, pki.Expired: outcome.Expired, pki.NotYetValid: outcome.NotYetValid,
+	}[mismatch.Reason], outcome.SpecChanged)
+}
+
+func leafFacts(ca *pki.CA, cert *pki.Certificate) record.Facts {
+	f := validity(cert.X509().NotBefore, cert.X509().NotAfter)
+	if end := ca.NotAfter().Unix(); f.NotAfter >= end {
+		// Another certificate from this CA would end no later.
+		f.NotAfter, f.Due = end, end
+	}
+	return f
+}
+
+// assemble puts the parts together. The certificate is nil for a credential that has none.
+func (c *credential) assemble(in *Situation, ca *pki.CA, cert *pki.Certificate) (_ *record.Content, err error) {
+	out := &record.Content{Data: record.Data{}, History: in.History}
+	var user kubeconfig.User
+	if cert != nil {
+		if user.KeyPEM, err = cert.KeyPEM(); err != nil {
+			return nil, err
+		}
+		user.CertPEM = cert.CertPEM()
+		out.Data[dataLeafCert], out.Data[dataLeafKey] = user.CertPEM, user.KeyPEM
+		out.Facts = leafFacts(ca, cert)
+	}
+	if trust := cmp.Or(in.input("TrustCA"), in.input("CA")); trust != nil {
+		out.Data[DataCACert] = trust.Get(DataBundle)
+	}
+	if tokens := in.input("Tokens"); tokens != nil {
+		if user.Token, err = TokenOf(tokens, c.tokenUser); err != nil {
+			return nil, err
+		}
+		out.Data[DataToken] = []byte(user.Token)
+	}
+	if auth := in.input("BasicAuth"); auth != nil {
+		username, password := auth.Get(corev1.BasicAuthUsernameKey), auth.Get(corev1.BasicAuthPasswordKey)
+		user.Username, user.Password = string(username), string(password)
+		out.Data[corev1.BasicAuthUsernameKey], out.Data[corev1.BasicAuthPasswordKey] = username, password
+	}
+	if c.config != nil {
+		config := *c.config
+		if user.Name = config.User.Name; cert == nil {
+			user.Name = cmp.Or(user.Name, c.tokenUser)
+		}
+		config.User, config.CA = user, out.Data[DataCACert]
+		out.Data[c.dataKey], err = kubeconfig.Build(config)
+	}
+	return out, err
+}
+
+func (c *credential) CheckRequest(successor bool) error {
+	switch {
+	case c.request == nil:
+		return fmt.Errorf("%w; rotate what it is made from", errNoCredential)
+	case c.config != nil:
+		return checkOneStepRequest(KindKubeconfig, successor)
+	}
+	return checkOneStepRequest(KindCertificate, successor)
+}
+
+func (c *credential) ReadOffer(offer Offer, in *Situation) (Adoption, error) {
+	if c.request == nil {
+		return readOneValue(offer, in, nothingToAdopt)
+	}
+	return readOneValue(offer, in, func(data record.Data) (oneValue, error) {
+		cert, key := data[dataLeafCert], data[dataLeafKey]
+		_, err := pki.LoadCertificate(cert, key)
+		return oneValue{data: record.Data{dataLeafCert: cert, dataLeafKey: key}, pending: "the check against its spec"}, err
+	})
+}

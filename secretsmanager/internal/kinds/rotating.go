@@ -1,0 +1,191 @@
+package kinds
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+
+	"github.com/planekeys/planekeys/secretsmanager/internal/generations"
+	"github.com/planekeys/planekeys/secretsmanager/internal/outcome"
+	"github.com/planekeys/planekeys/secretsmanager/internal/record"
+)
+
+type (
+	keyring[P any]    = generations.Keyring[P]
+	generation[P any] = generations.Generation[P]
+)
+
+// keyKind is what a kind that rotates in phases must supply. P is one key as the kind reads it.
+// Further abilities are optional interfaces, each next to the code that asks for it.
+type keyKind[P any] interface {
+	// currentKeys are the data keys of the current generation.
+	currentKeys() []string
+	// generate makes a generation, as open would leave it.
+	generate(k *keyring[P], in *Situation, tools *Tools) (*generation[P], error)
+	// split reads outside material as the generation that signs and others that are accepted.
+	split(data record.Data, in *Situation) (first record.Data, others []record.Data, err error)
+	// open checks a generation's data, and sets its payload and hashes.
+	open(g *generation[P], in *Situation) error
+	// derive returns the data that follows from the generations, and the facts.
+	derive(k *keyring[P], in *Situation) (record.Data, record.Facts, error)
+}
+
+// rotating is the logic of every kind that rotates in phases.
+type rotating[P any] struct {
+	keyKind[P]
+	// guardsData means that stored data depends on the old key. Then only the caller's word that the
+	// data was rewritten ends a rotation, and old keys are kept.
+	guardsData bool
+	// selfEvident means that an altered key cannot pass open, as when a certificate vouches for it.
+	selfEvident bool
+}
+
+// change is a change to a keyring, with the decision that announces it.
+type change struct {
+	Decision
+	apply func(tools *Tools) error
+}
+
+// maintained is implemented by the kinds that change their keyring unasked.
+type maintained[P any] interface {
+	// maintain returns what must be done now, or nil.
+	maintain(k *keyring[P], in *Situation) (*change, error)
+}
+
+// derivedKeys is implemented by the kinds whose derived data holds the keys themselves.
+type derivedKeys interface {
+	derivedKeyHashes(own *record.Record) []string
+}
+
+func (rotating[P]) CheckRequest(bool) error { return nil }
+
+func (r rotating[P]) Decide(in *Situation) Decision {
+	if in.Own == nil {
+		return r.create(in, outcome.New())
+	}
+	k, err := r.read(in)
+	switch {
+	case err != nil && in.Spec.Root:
+		return fail(outcome.DamagedRoot(in.Spec.Name, err))
+	case err != nil:
+		return r.create(in, outcome.Because(outcome.Renew, outcome.Damaged, "%v", err))
+	}
+
+	c, err := r.requested(k, in)
+	if kind, ok := r.keyKind.(maintained[P]); ok && c == nil && err == nil {
+		c, err = kind.maintain(k, in)
+	}
+	switch {
+	case err != nil:
+		return fail(err)
+	case c != nil:
+		return r.decideOn(k, in, c)
+	}
+	return stays(r.pack(k, in))
+}
+
+// create decides on a keyring that starts from nothing.
+func (r rotating[P]) create(in *Situation, why outcome.Verdict) Decision {
+	k := &keyring[P]{History: in.History}
+	if _, err := r.requested(k, in); err != nil {
+		return fail(err)
+	}
+	return r.decideOn(k, in, &change{Decision: Decision{Verdict: why, TakesKey: true}, apply: func(tools *Tools) error {
+		g, err := r.generate(k, in, tools)
+		if err == nil {
+			k.Add(g, record.Current)
+		}
+		return err
+	}})
+}
+
+func (r rotating[P]) decideOn(k *keyring[P], in *Situation, c *change) Decision {
+	d := c.Decision
+	d.Make = func(tools *Tools) (*record.Content, error) {
+		// A key stays known even if this change drops it.
+		k.Remember()
+		if err := c.apply(tools); err != nil {
+			return nil, err
+		}
+		return r.pack(k, in)
+	}
+	return d
+}
+
+func (r rotating[P]) pack(k *keyring[P], in *Situation) (*record.Content, error) {
+	return k.Pack(func() (record.Data, record.Facts, error) { return r.derive(k, in) })
+}
+
+// read returns the stored keyring, or what is wrong with it.
+func (r rotating[P]) read(in *Situation) (*keyring[P], error) {
+	k, err := generations.Unpack[P](in.Own, r.currentKeys())
+	if err != nil {
+		return nil, err
+	}
+	for _, g := range k.Accepted() {
+		if err := r.open(g, in); err != nil {
+			return nil, fmt.Errorf("%s generation: %w", g.Role, err)
+		}
+	}
+	if !in.Spec.Root {
+		return k, nil
+	}
+	if err := r.checkKeysAreOurs(k, in.Own); err != nil {
+		return nil, err
+	}
+	if !in.Own.HasState() {
+		return k, r.checkOneGeneration(k, in)
+	}
+	return k, nil
+}
+
+// checkKeysAreOurs refuses keys that we did not put there. Almost any bytes make a key, so only the
+// history can tell that one was altered, and rewriting what follows from it would drop the key in use.
+func (r rotating[P]) checkKeysAreOurs(k *keyring[P], own *record.Record) error {
+	noEvidence := len(k.History.Keys) == 0 && !own.HasState()
+	if r.selfEvident || own.Intact() || noEvidence {
+		return nil
+	}
+	var hashes []string
+	if kind, ok := r.keyKind.(derivedKeys); ok {
+		hashes = kind.derivedKeyHashes(own)
+	}
+	for _, g := range k.Accepted() {
+		hashes = append(hashes, g.Hashes...)
+	}
+	if !k.History.HasKeys(hashes) {
+		return errors.New("it holds a key that was altered, or put there by someone else")
+	}
+	return nil
+}
+
+// checkOneGeneration is for a record with no state, in which only the derived data can show that
+// another generation was accepted.
+func (r rotating[P]) checkOneGeneration(k *keyring[P], in *Situation) error {
+	derived, _, err := r.derive(k, in)
+	if err != nil {
+		return err
+	}
+	for _, key := range derived.Keys() {
+		if stored := in.Own.Get(key); stored != nil && !bytes.Equal(stored, derived[key]) {
+			return fmt.Errorf("its %q is unreadable, and %q does not follow from its key", record.StateKey, key)
+		}
+	}
+	return nil
+}
+
+// Retired returns the keys that a record no longer accepts but still keeps, oldest first.
+func Retired(r *record.Record) ([]record.Data, error) {
+	if len(r.Generations) == 0 {
+		return nil, nil
+	}
+	k, err := generations.Unpack[struct{}](r, nil)
+	if err != nil {
+		return nil, outcome.DamagedRoot(r.Name(), err)
+	}
+	var all []record.Data
+	for _, g := range k.With(record.Retired) {
+		all = append(all, g.Data)
+	}
+	return all, nil
+}

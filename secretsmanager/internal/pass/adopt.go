@@ -1,0 +1,114 @@
+package pass
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/planekeys/planekeys/secretsmanager/internal/kinds"
+	"github.com/planekeys/planekeys/secretsmanager/internal/outcome"
+	"github.com/planekeys/planekeys/secretsmanager/internal/record"
+	"github.com/planekeys/planekeys/secretsmanager/internal/set"
+)
+
+// Adoption is outside material that its kind has read.
+type Adoption struct {
+	kinds.Adoption
+	source record.Data
+}
+
+// ReadOffer checks the material for a spec. It strips the spec of its inputs and its hash, so that the
+// next pass checks the adopted record against the whole spec.
+func (c *Config) ReadOffer(spec *kinds.Spec, offer kinds.Offer, now time.Time) (*Adoption, error) {
+	spec.Needs, spec.SpecHash = nil, [len(spec.SpecHash)]byte{}
+	read, err := spec.ReadOffer(offer, &kinds.Situation{Spec: spec, Now: now, Signers: c.Signers})
+	return &Adoption{Adoption: read, source: offer.Data}, err
+}
+
+func (p *pass) decideAdoption(t *task) decision {
+	r := t.Record
+	inPlace := errors.Is(p.set.Unusable(t.Entry), outcome.ErrNotOwned) && r.Ownerless()
+	if err := p.adoptionObstacle(t, inPlace); err != nil {
+		return failed(err)
+	}
+	switch {
+	case r == nil:
+		return p.storeOffer(t, outcome.Because(outcome.Create, outcome.Requested, "is adopted"), nil)
+	case r.Revision > p.Writer.Revision:
+		return p.decideLaterRevision(t)
+	case r.HasState() && r.Kind != t.spec.Kind:
+		return failed(outcome.Refusal(t.Name, "it is stored as a %s", r.Kind))
+	case inPlace:
+		return p.adoptInPlace(t)
+	case t.Unreadable != nil:
+		return p.storeOffer(t, outcome.Because(outcome.Create, outcome.Requested, "is adopted"), r)
+	}
+	if !t.spec.Root || p.checkRoot(t) == nil {
+		if d, replace := t.adoption.Meet(t.situation); !replace {
+			return conclude(&p.Writer, decision{Decision: d}, t.situation, r)
+		}
+	}
+	return p.storeOffer(t, outcome.Because(outcome.Repair, outcome.Requested, "is restored"), r)
+}
+
+func (p *pass) adoptionObstacle(t *task, inPlace bool) error {
+	if inPlace {
+		return p.set.Unusable(p.set.Roots)
+	}
+	return errors.Join(p.set.Unusable(t.Entry), set.Unconfirmed(t.Entry, t.witnesses), p.set.Unusable(p.set.Roots))
+}
+
+// storeOffer decides to store the adopted material, in the lineage that the set remembers.
+func (p *pass) storeOffer(t *task, why outcome.Verdict, replaced *record.Record) decision {
+	d := decided(why)
+	d.base = p.set.Latest(t.Entry, t.witnesses)
+	if r := t.Record; r != nil && r.HasState() && (d.base.Lineage == "" || r.Version.After(d.base)) {
+		d.base = r.Version
+	}
+	var err error
+	if d.Content, err = t.adoption.Content(t.situation, replaced); err != nil {
+		return failed(err)
+	}
+	return conclude(&p.Writer, d, t.situation, t.Record)
+}
+
+func (p *pass) adoptInPlace(t *task) decision {
+	d := p.storeOffer(t, outcome.Because(outcome.Update, outcome.Requested, "is adopted"), nil)
+	if d.Err != nil {
+		return d
+	}
+	if err := checkTakeOver(t.Record, t.adoption.source, d.Content.Data); err != nil {
+		return failed(fmt.Errorf("secret %q %w: %w", t.Name, outcome.ErrNotOwned, err))
+	}
+	return d
+}
+
+// checkTakeOver returns an error unless someone else's Secret is the source of the adoption, and
+// writing the new data into it destroys nothing.
+func checkTakeOver(r *record.Record, source, data record.Data) error {
+	if r.Secret.Immutable != nil && *r.Secret.Immutable {
+		return errors.New("it is immutable, so adopt its data under another name or into another store")
+	}
+	for _, key := range source.Keys() {
+		if !hasValue(r.Secret.Data, source[key]) {
+			return fmt.Errorf("it does not hold the adopted %q", key)
+		}
+	}
+	for _, key := range data.Keys() {
+		if old := r.Get(key); !bytes.Equal(old, data[key]) && !hasValue(source, old) {
+			return fmt.Errorf("its %q would be overwritten", key)
+		}
+	}
+	return nil
+}
+
+// hasValue reports whether data has a value under any key. It has every empty one.
+func hasValue(data record.Data, value []byte) bool {
+	for _, candidate := range data {
+		if bytes.Equal(candidate, value) {
+			return true
+		}
+	}
+	return len(value) == 0
+}

@@ -1,0 +1,124 @@
+package record
+
+import (
+	"crypto/rand"
+	"errors"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Version orders the contents that one secret has had. Only versions of one lineage compare.
+type Version struct {
+	Lineage string
+	Counter uint64
+}
+
+// NewVersion starts a lineage.
+func NewVersion() Version { return Version{Lineage: strings.ToLower(rand.Text()[:16]), Counter: 1} }
+
+// After reports whether v is a later version of the same lineage.
+func (v Version) After(other Version) bool {
+	return v.Lineage == other.Lineage && v.Counter > other.Counter
+}
+
+func (v Version) String() string { return v.Lineage + "/" + strconv.FormatUint(v.Counter, 10) }
+
+// MarshalText returns the same as String.
+func (v Version) MarshalText() ([]byte, error) { return []byte(v.String()), nil }
+
+// UnmarshalText reads what String returns.
+func (v *Version) UnmarshalText(text []byte) (err error) {
+	lineage, counter, _ := strings.Cut(string(text), "/")
+	v.Lineage = lineage
+	if v.Counter, err = strconv.ParseUint(counter, 10, 63); err != nil {
+		return errors.New("a version has the form lineage/counter")
+	}
+	return nil
+}
+
+// State is what a record says of itself.
+type State struct {
+	Format   int                `json:"format"`
+	Identity string             `json:"identity"`
+	Kind     Kind               `json:"kind"`
+	Root     bool               `json:"root,omitempty"`
+	Revision int64              `json:"revision,omitempty"`
+	Version  Version            `json:"version"`
+	Inputs   map[string]Version `json:"inputs,omitempty"`
+	Keys     []string           `json:"keys,omitempty"`
+	Labels   []string           `json:"labels,omitempty"`
+	Sum      string             `json:"sum"`
+	Facts
+}
+
+// Facts is the part of the state that a kind fills in. None of it depends on the time of the pass,
+// so that managers with different clocks agree. Times are Unix seconds, and zero means none.
+type Facts struct {
+	NotBefore int64  `json:"notBefore,omitempty"`
+	NotAfter  int64  `json:"notAfter,omitempty"`
+	RenewAt   int64  `json:"renewAt,omitempty"`
+	Due       int64  `json:"due,omitempty"`
+	Pending   string `json:"pending,omitempty"`
+
+	// These three say when a custom secret was made, and from what.
+	Issued int64  `json:"issued,omitempty"`
+	Params string `json:"params,omitempty"`
+	Needs  string `json:"needs,omitempty"`
+
+	Rotation    Rotation     `json:"rotation,omitzero"`
+	Generations []Generation `json:"generations,omitempty"`
+}
+
+// Phase is a stage of a rotation.
+type Phase string
+
+// The phases, in order.
+const (
+	Trust   Phase = "trust"
+	Switch  Phase = "switch"
+	Done    Phase = "done"
+	Aborted Phase = "aborted"
+)
+
+// Rotation is the stored state of one rotation. One with no ID was started by the clock or found by
+// Adopt, and the first request takes it over.
+type Rotation struct {
+	ID        string `json:"id,omitempty"`
+	Phase     Phase  `json:"phase"`
+	Since     int64  `json:"since,omitempty"`
+	Immediate bool   `json:"immediate,omitempty"`
+}
+
+// UnderWay reports whether the rotation has started and not ended.
+func (r Rotation) UnderWay() bool { return r.Phase == Trust || r.Phase == Switch }
+
+// Role is what a generation is for.
+type Role string
+
+// The roles.
+const (
+	Current  Role = "current"  // It signs, encrypts or is presented.
+	Next     Role = "next"     // It is accepted, and becomes current at the switch.
+	Previous Role = "previous" // It is accepted until the rotation is done.
+	Retired  Role = "retired"  // It is only kept.
+)
+
+// Generation is the state's entry for one key of a secret that rotates.
+type Generation struct {
+	Number int  `json:"number"`
+	Role   Role `json:"role"`
+	// Parent names the stored CA that signs it again.
+	Parent string `json:"parent,omitempty"`
+}
+
+// Time turns a stored time into a time.Time, and zero into zero.
+func Time(unix int64) time.Time {
+	if unix == 0 {
+		return time.Time{}
+	}
+	return time.Unix(unix, 0).UTC()
+}
+
+// Timestamp writes a stored time for people.
+func Timestamp(unix int64) string { return Time(unix).Format(time.RFC3339) }

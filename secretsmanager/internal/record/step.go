@@ -1,0 +1,24 @@
+package record
+
+import "github.com/planekeys/planekeys/secretsmanager/internal/outcome"
+
+// Step is the verdict on one secret, with the record that it is about.
+type Step struct {
+	outcome.Verdict
+	Name string
+	Kind Kind
+	// Record is nil if there is none.
+	Record *Record
+	// Pending is that of Record, or of the record that is about to replace it.
+	Pending     string
+	ChangedKeys []string
+}
+
+// StepOf returns the step for a verdict on a record, which may be nil.
+func StepOf(name string, v outcome.Verdict, r *Record) Step {
+	step := Step{Verdict: v, Name: name, Record: r}
+	if r != nil {
+		step.Kind, step.Pending = r.Kind, r.Pending
+	}
+	return step
+}

@@ -1,0 +1,157 @@
+// Package removal deletes secrets, and only when a caller asks for it. It always deletes a secret
+// before those that it is made from, so that a crash never leaves what would read as a loss.
+package removal
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/planekeys/planekeys/secretsmanager/internal/kinds"
+	"github.com/planekeys/planekeys/secretsmanager/internal/outcome"
+	"github.com/planekeys/planekeys/secretsmanager/internal/pass"
+	"github.com/planekeys/planekeys/secretsmanager/internal/record"
+	"github.com/planekeys/planekeys/secretsmanager/internal/set"
+)
+
+// cleanup is one attempt to delete what the specs no longer want.
+type cleanup struct {
+	remover
+	// wanted has the secrets of the specs, and those that they name.
+	wanted   []*set.Entry
+	isWanted map[*set.Entry]bool
+	// named has the roots that the caller gives up.
+	named map[*set.Entry]bool
+}
+
+// Cleanup deletes what is not among the specs, and of the roots only those that are named.
+func Cleanup(ctx context.Context, config *pass.Config, specs []*kinds.Spec, roots []string) ([]record.Step, error) {
+	return remove(ctx, config, func(r remover) error {
+		c := &cleanup{remover: r, isWanted: map[*set.Entry]bool{}, named: map[*set.Entry]bool{}}
+		for _, spec := range specs {
+			for _, need := range spec.Needs {
+				c.want(need.Name)
+			}
+			c.want(spec.Name)
+		}
+		for _, name := range roots {
+			c.named[c.set.Entry(name)] = true
+		}
+		return c.run(ctx)
+	})
+}
+
+func (c *cleanup) want(name string) {
+	if e := c.set.Entry(name); !c.isWanted[e] {
+		c.isWanted[e] = true
+		c.wanted = append(c.wanted, e)
+	}
+}
+
+func (c *cleanup) run(ctx context.Context) error {
+	// The list is enough to see that there is nothing to do.
+	doomed, spared, err := c.choose()
+	if err == nil && len(doomed) == 0 && len(c.named) == 0 {
+		c.report(spared...)
+		return nil
+	}
+	if err := c.set.ReadAll(ctx); err != nil {
+		return err
+	}
+	if doomed, spared, err = c.choose(); err != nil {
+		return err
+	}
+	notStored := func(e *set.Entry) bool { return e.Absent() || c.set.Unusable(e) != nil }
+	if i := slices.IndexFunc(c.wanted, notStored); i >= 0 && len(doomed) > 0 {
+		return fmt.Errorf("cleanup: %w: %q is not stored yet; run Generate first", outcome.ErrLagging, c.wanted[i].Name)
+	}
+	c.report(spared...)
+	return c.deleteAll(ctx, doomed)
+}
+
+// choose sorts the unwanted secrets into those that go and those that stay.
+func (c *cleanup) choose() (doomed []*set.Entry, spared []record.Step, err error) {
+	all := c.set.Sorted()
+	staying := c.staying(all)
+	unreadable := unreadableAmong(all, staying)
+	for _, e := range all {
+		why, stays := staying[e]
+		exists := !e.Absent() || c.set.IsRoot(e)
+		switch {
+		case c.named[e] && c.isWanted[e]:
+			return nil, nil, outcome.Refusal(e.Name, "it is among the specs, or one of them needs it")
+		case !exists || c.isWanted[e]:
+		case c.named[e] && stays:
+			return nil, nil, outcome.Refusal(e.Name, "it cannot be deleted: %s", why.Detail)
+		case c.named[e] && unreadable != nil:
+			return nil, nil, outcome.Refusal(e.Name, "%q cannot be read, and may be made from it", unreadable.Name)
+		case stays:
+			spared = append(spared, record.StepOf(e.Name, why, e.Record))
+		default:
+			doomed = append(doomed, e)
+		}
+	}
+	return doomed, spared, nil
+}
+
+// unreadableAmong returns a secret that stays and may be made from anything, or nil.
+func unreadableAmong(all []*set.Entry, staying map[*set.Entry]outcome.Verdict) *set.Entry {
+	for _, e := range all {
+		unreadable := e.Unreadable != nil || (e.Record != nil && e.Record.Untouchable != nil)
+		if _, stays := staying[e]; stays && unreadable {
+			return e
+		}
+	}
+	return nil
+}
+
+// staying returns the secrets that stay for their own sake or for another's, and why.
+func (c *cleanup) staying(all []*set.Entry) map[*set.Entry]outcome.Verdict {
+	staying := map[*set.Entry]outcome.Verdict{}
+	var queue []*set.Entry
+	keep := func(e *set.Entry, why outcome.Verdict) {
+		if _, known := staying[e]; e != nil && !known {
+			staying[e] = why
+			queue = append(queue, e)
+		}
+	}
+	for _, e := range all {
+		if why, stays := c.staysAnyway(e); stays {
+			keep(e, why)
+		}
+	}
+	for ; len(queue) > 0; queue = queue[1:] {
+		e := queue[0]
+		for name := range c.set.Inputs(e) {
+			keep(c.set.Lookup(name), outcome.Because(outcome.Skip, outcome.InUse, "%q is made from it", e.Name))
+		}
+		keep(c.companionOf(e), outcome.Because(outcome.Skip, outcome.InUse, "its CA stays"))
+	}
+	return staying
+}
+
+func (c *cleanup) companionOf(e *set.Entry) *set.Entry {
+	name, kind := kinds.Companion(e.Name)
+	if companion := c.set.Lookup(name); companion != nil && companion.Record != nil && companion.Record.Kind == kind {
+		return companion
+	}
+	return nil
+}
+
+// staysAnyway says why a secret stays, whatever else does.
+func (c *cleanup) staysAnyway(e *set.Entry) (outcome.Verdict, bool) {
+	switch err := c.set.Unusable(e); {
+	case c.isWanted[e]:
+		return outcome.Unchanged(), true
+	case err != nil:
+		return outcome.Because(outcome.Skip, outcome.ReasonOf(err), "%v", err), true
+	case e.Record != nil && e.Record.Revision > c.Writer.Revision:
+		return outcome.Because(outcome.Skip, outcome.Newer, "it was written at revision %d", e.Record.Revision), true
+	case c.named[e]:
+	case c.set.IsRoot(e):
+		return outcome.Because(outcome.Skip, outcome.InUse, "it is a root, and was not named"), true
+	case e.Record != nil && !e.Record.HasState():
+		return outcome.Because(outcome.Skip, outcome.Damaged, "it may be a root, and was not named"), true
+	}
+	return outcome.Verdict{}, false
+}
