@@ -242,6 +242,11 @@ func TestAWebhookThatChangesACopyIsNamed(t *testing.T) {
 	}
 }
 
+func TestAPanicInAStoreReachesTheCaller(t *testing.T) {
+	w := worldOn(t, rewriting{secretsmanager.NewMemoryStore(), func(*corev1.Secret) { panic("a bug") }})
+	assert.PanicsWithValue(t, "a bug", func() { _, _ = w.try(w.all(publish.Copy{})...) })
+}
+
 func TestAllTakesTheLargestSet(t *testing.T) {
 	w := newWorld(t)
 	w.specs = []secretsmanager.Spec{secretsmanager.CASpec{Name: "ca"}}

@@ -9,9 +9,9 @@ import (
 	"strings"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/planekeys/planekeys/internal/parallel"
 	"github.com/planekeys/planekeys/secretsmanager"
 )
 
@@ -122,7 +122,7 @@ func (p *Publisher) Publish(ctx context.Context, result *secretsmanager.Result, 
 	publication := &Publication{Entries: make([]Entry, len(copies))}
 	errs := make([]error, len(copies))
 	sameSet := sync.OnceValue(func() error { return p.guardSet(ctx, result, ours) })
-	var group errgroup.Group
+	var group parallel.Group
 	group.SetLimit(concurrency)
 	for i, c := range copies {
 		j := &job{Publisher: p, copy: c, listed: byObject, hashed: byName[c.name()], sameSet: sameSet}
