@@ -1,36 +1,80 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/planekeys/planekeys/secretsmanager"
 	"github.com/planekeys/planekeys/secretsmanager/controlplane"
 )
 
-func readAdoptions(o options, config controlplane.Config) ([]secretsmanager.Adoption, error) {
-	if o.adopt == "" {
-		return nil, nil
+// readCluster returns the Config and the keys of the cluster to adopt, or nothing without -adopt.
+func readCluster(o options) (*controlplane.Config, []secretsmanager.Adoption, error) {
+	if len(o.adopt) == 0 {
+		return nil, nil, nil
 	}
 	encryption := secretsmanager.Unencrypted()
 	if !o.unencrypted {
 		file, err := os.ReadFile(o.encryptionConfig)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		encryption = controlplane.Encrypted(file)
 	}
-	if _, err := os.Stat(filepath.Join(o.adopt, "pki/ca.crt")); err != nil {
-		return nil, fmt.Errorf("-adopt takes the directory above pki, such as /etc/kubernetes: %w", err)
+	var dirs []fs.FS
+	for _, dir := range o.adopt {
+		if _, err := os.Stat(filepath.Join(dir, "pki/ca.crt")); err != nil {
+			return nil, nil, fmt.Errorf("-adopt takes the directory above pki, such as /etc/kubernetes: %w", err)
+		}
+		dirs = append(dirs, os.DirFS(dir))
 	}
-	adoptions, err := controlplane.FromKubeadm(config, os.DirFS(o.adopt), encryption)
+	config, err := controlplane.ConfigFromKubeadm(dirs...)
+	var adoptions []secretsmanager.Adoption
+	if err == nil {
+		complete := config
+		complete.Endpoint = cmp.Or(config.Endpoint, o.endpoint) // only a kubeconfig shows it
+		adoptions, err = controlplane.FromKubeadmMachines(complete, dirs, encryption)
+	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", o.adopt, err)
+		return nil, nil, fmt.Errorf("%s: %w", strings.Join(o.adopt, ", "), err)
 	}
-	return adoptions, nil
+	return &config, adoptions, nil
+}
+
+// checkManifests refuses to start a rotation that the static pods in one of the directories could not follow.
+func checkManifests(o options) error {
+	if o.rotation.To != secretsmanager.PhaseTrust {
+		return nil
+	}
+	dirs := machineDirs(o)
+	if dirs == nil {
+		dirs = []string{o.kubernetesDir()}
+	}
+	for _, dir := range dirs {
+		if err := controlplane.CheckManifests(dir, o.rotation.Names...); err != nil {
+			return fmt.Errorf("%s: %w", dir, err)
+		}
+	}
+	return nil
+}
+
+// adviseOnManifests says what the adopted cluster's static pods lack for a rotation, which the clock may start.
+func adviseOnManifests(o options, out io.Writer) error {
+	for _, dir := range o.adopt {
+		if unfit := controlplane.CheckManifests(dir); unfit != nil {
+			if _, err := fmt.Fprintf(out, "\nA rotation of %s would be %v\n", dir, unfit); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // adoptIntoCopy returns a store in memory that is what the real one will be after the adoption.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/planekeys/planekeys/secretsmanager"
@@ -27,8 +28,9 @@ type options struct {
 	checks           bool
 	etcd, nodeRanges []string
 
-	adopt, encryptionConfig string
-	unencrypted             bool
+	adopt            []string
+	encryptionConfig string
+	unencrypted      bool
 }
 
 func (o options) kubernetesDir() string { return filepath.Join(o.dir, "kubernetes") }
@@ -53,7 +55,10 @@ func parseFlags(args []string, usage io.Writer) (options, error) {
 	to := flags.String("to", "", "the `phase` to enter: trust, switch, done or aborted")
 	flags.BoolVar(&o.rotation.Immediate, "immediate", false, "after a leak: replace the keys at once, with no overlap")
 	flags.BoolVar(&o.rotation.Rewritten, "rewritten", false, "with -to done: all data was rewritten under the new encryption key")
-	flags.StringVar(&o.adopt, "adopt", "", "keep the keys of `DIR`, which has kubeadm's layout; needs -encryption-config or -unencrypted")
+	flags.Func("adopt", "keep the keys of `DIR`, in kubeadm's layout; repeat it for each machine; needs -encryption-config or -unencrypted", func(dir string) error {
+		o.adopt = append(o.adopt, dir)
+		return nil
+	})
 	flags.StringVar(&o.encryptionConfig, "encryption-config", "", "the adopted cluster's encryption configuration `file`")
 	flags.BoolVar(&o.unencrypted, "unencrypted", false, "the adopted cluster has no encryption configuration")
 	if err := flags.Parse(args); err != nil {
@@ -97,7 +102,7 @@ func (o options) check(flags *flag.FlagSet) error {
 	switch {
 	case flags.NArg() > 0:
 		return fmt.Errorf("unexpected argument %q", flags.Arg(0))
-	case o.dir == "" || given["adopt"] && o.adopt == "":
+	case o.dir == "" || slices.Contains(o.adopt, ""):
 		return errors.New("-dir and -adopt may not be empty")
 	case !given["rotate"] && (given["id"] || given["to"] || r.Immediate || r.Rewritten):
 		return errors.New("-id, -to, -immediate and -rewritten need -rotate")

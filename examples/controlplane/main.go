@@ -40,7 +40,11 @@ func run(ctx context.Context, args []string, out, usage io.Writer) error {
 	if err != nil {
 		return err
 	}
-	current, err := loadSettings(o)
+	cluster, adoptions, err := readCluster(o)
+	if err != nil {
+		return err
+	}
+	current, err := loadSettings(o, cluster)
 	if err != nil {
 		return err
 	}
@@ -57,12 +61,8 @@ func run(ctx context.Context, args []string, out, usage io.Writer) error {
 	}
 
 	// An adoption is tried on a copy first, so that one that cannot end well leaves nothing behind.
-	adoptions, err := readAdoptions(o, current.config())
-	if err != nil {
-		return err
-	}
 	trial, adopted := store, &secretsmanager.Plan{}
-	if o.adopt != "" {
+	if cluster != nil {
 		if trial, adopted, err = adoptIntoCopy(ctx, store, adoptions); err != nil {
 			return err
 		}
@@ -89,6 +89,9 @@ func run(ctx context.Context, args []string, out, usage io.Writer) error {
 	}
 	showAdopted(&result.Plan, adopted)
 	if _, err := fmt.Fprint(out, result); err != nil {
+		return err
+	}
+	if err := adviseOnManifests(o, out); err != nil {
 		return err
 	}
 	if len(current.Machines) > 0 {
@@ -124,7 +127,7 @@ func preview(ctx context.Context, o options, store secretsmanager.Store, specs [
 	if len(o.rotation.Names) > 0 && isFirst(plan) {
 		return nil, fmt.Errorf("%s has no control plane to rotate: check -dir", o.dir)
 	}
-	return plan, nil
+	return plan, checkManifests(o)
 }
 
 func isFirst(plan *secretsmanager.Plan) bool {

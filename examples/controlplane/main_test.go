@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/planekeys/planekeys/kubeconfig"
+	"github.com/planekeys/planekeys/pki"
 	"github.com/planekeys/planekeys/secretsmanager/controlplane"
 	"github.com/planekeys/planekeys/secretsmanager/controlplane/controlplanetest"
 )
@@ -275,4 +276,17 @@ func TestAdoptionKeepsTheClustersNames(t *testing.T) {
 	other.refuses("another key", source.inPlace()...)
 	require.NoError(t, os.RemoveAll(other.path("state")))
 	other.refuses("never held", source.inPlace()...)
+}
+
+func namesIn(path string) (commonName string, hosts []string) {
+	data, _ := os.ReadFile(path)
+	certs, err := pki.ParseCertificates(data)
+	if err != nil {
+		return "", nil
+	}
+	hosts = certs[0].DNSNames
+	for _, ip := range certs[0].IPAddresses {
+		hosts = append(hosts, ip.String())
+	}
+	return certs[0].Subject.CommonName, hosts
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,7 +15,6 @@ import (
 
 	"sigs.k8s.io/yaml"
 
-	"github.com/planekeys/planekeys/kubeconfig"
 	"github.com/planekeys/planekeys/pki"
 	"github.com/planekeys/planekeys/secretsmanager/controlplane"
 )
@@ -22,34 +22,26 @@ import (
 // settings are kept between runs, or a run that leaves out a flag would take names out of the
 // certificates. In your own program, they are simply the Config.
 type settings struct {
-	Endpoint         string
-	ServiceCIDRs     []string
-	Key              pki.KeyAlgorithm
-	NodeName         string
-	Hosts, EtcdHosts []string
-	Machines         []controlplane.Machine `json:",omitempty"`
+	controlplane.Config
 }
 
-func (s settings) config() controlplane.Config {
-	return controlplane.Config{
-		Endpoint: s.Endpoint, ServiceCIDRs: s.ServiceCIDRs, Key: s.Key,
-		NodeName: s.NodeName, Hosts: s.Hosts, EtcdHosts: s.EtcdHosts, Machines: s.Machines,
-	}
-}
+func (s settings) config() controlplane.Config { return s.Config }
 
-// loadSettings prefers flags to an adopted directory, and that to the last run.
-func loadSettings(o options) (settings, error) {
-	s := settings{Endpoint: defaultEndpoint}
+// loadSettings prefers flags to an adopted cluster, which may be nil, and that to the last run.
+func loadSettings(o options, adopted *controlplane.Config) (settings, error) {
+	var s settings
 	data, err := os.ReadFile(o.settingsFile())
 	if len(data) == 0 && (err == nil || errors.Is(err, fs.ErrNotExist)) {
-		s.inherit(o.kubernetesDir())
+		if s.Config, err = controlplane.ConfigFromKubeadm(os.DirFS(o.kubernetesDir())); err != nil {
+			return s, fmt.Errorf("%s: %w", o.kubernetesDir(), err)
+		}
 	} else if err := cmp.Or(err, yaml.UnmarshalStrict(data, &s)); err != nil {
 		return s, fmt.Errorf("%s is unreadable; delete it to take the names from the certificates: %w", o.settingsFile(), err)
 	}
-	if o.adopt != "" {
-		s.inherit(o.adopt)
+	if adopted != nil {
+		s.adopt(*adopted)
 	}
-	if o.given["endpoint"] {
+	if s.Endpoint == "" || o.given["endpoint"] {
 		s.Endpoint = o.endpoint
 	}
 	if o.given["service-cidr"] {
@@ -59,7 +51,7 @@ func loadSettings(o options) (settings, error) {
 		s.Key = pki.KeyAlgorithm(o.key)
 	}
 	if o.given["machines"] {
-		s.Machines = o.machines
+		s.setMachines(o.machines)
 	}
 	if len(s.Machines) == 0 && len(machineDirs(o)) > 0 {
 		return s, fmt.Errorf("%s has machines, and %s names none: give -machines again", o.machinesDir(), o.settingsFile())
@@ -67,43 +59,46 @@ func loadSettings(o options) (settings, error) {
 	return s, nil
 }
 
-// inherit takes what a cluster goes by from a directory in kubeadm's layout. It finds nothing in a
-// file that is missing or damaged, which nobody can rely on.
-func (s *settings) inherit(dir string) {
-	_, hosts := namesIn(filepath.Join(dir, "pki/apiserver.crt"))
-	node, etcd := namesIn(filepath.Join(dir, "pki/etcd/server.crt")) // kubeadm names it after the node
-	_, peers := namesIn(filepath.Join(dir, "pki/etcd/peer.crt"))
-	if name, ok := strings.CutPrefix(inspect(filepath.Join(dir, "kubelet.conf")).User.Name, "system:node:"); ok {
-		node = name
+// adopt takes the Config of a cluster, and keeps what its directories cannot show.
+func (s *settings) adopt(cluster controlplane.Config) {
+	cluster.Key, cluster.Endpoint = s.Key, cmp.Or(cluster.Endpoint, s.Endpoint)
+	if cluster.ServiceCIDRs == nil {
+		cluster.ServiceCIDRs = s.ServiceCIDRs
 	}
-	s.Endpoint = cmp.Or(inspect(filepath.Join(dir, "admin.conf")).Server, s.Endpoint)
-	s.NodeName = cmp.Or(node, s.NodeName)
-	s.Hosts, s.EtcdHosts = union(s.Hosts, hosts), union(s.EtcdHosts, etcd, peers)
+	if showsNoMachine := cluster.Hosts == nil; showsNoMachine {
+		cluster.Machines, cluster.NodeName, cluster.Hosts, cluster.EtcdHosts = s.Machines, s.NodeName, s.Hosts, s.EtcdHosts
+		cluster.ClusterDomain, cluster.ExternalEtcd = s.ClusterDomain, s.ExternalEtcd
+		if s.Roles != nil {
+			cluster.Roles = s.Roles
+		}
+	}
+	s.Config = cluster
 }
 
-func union(lists ...[]string) []string {
-	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(lists...))))
-}
-
-func inspect(path string) *kubeconfig.Info {
-	data, _ := os.ReadFile(path)
-	if info, err := kubeconfig.Inspect(data); err == nil {
-		return info
+// setMachines keeps what adoption has learned of the machines that stay, and forgets the others.
+func (s *settings) setMachines(machines []controlplane.Machine) {
+	before := s.Machines
+	s.Machines = slices.Clone(machines)
+	for _, old := range before {
+		i := slices.IndexFunc(machines, func(m controlplane.Machine) bool {
+			return strings.EqualFold(m.Name, old.Name) && m.Address == old.Address
+		})
+		if i >= 0 {
+			s.Machines[i] = old
+			continue
+		}
+		maps.DeleteFunc(s.Roles, func(secret string, _ controlplane.Role) bool {
+			_, machine, _ := strings.Cut(secret, ".")
+			return machine == old.Name
+		})
 	}
-	return &kubeconfig.Info{}
-}
-
-func namesIn(path string) (commonName string, hosts []string) {
-	data, _ := os.ReadFile(path)
-	certs, err := pki.ParseCertificates(data)
-	if err != nil {
-		return "", nil
+	// The components of a first machine may have dialled it by its address, which the others must not.
+	for _, component := range []string{controlplane.ControllerManager, controlplane.Scheduler, "kubelet"} {
+		if role, ok := s.Roles[component]; ok {
+			role.Server = ""
+			s.Roles[component] = role
+		}
 	}
-	hosts = certs[0].DNSNames
-	for _, ip := range certs[0].IPAddresses {
-		hosts = append(hosts, ip.String())
-	}
-	return certs[0].Subject.CommonName, hosts
 }
 
 // save replaces the file in one step, since another run may be reading it.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/gardener/gardener/pkg/apis/core/v1beta1/constants"
+	secretsutils "github.com/gardener/gardener/pkg/utils/secrets"
 	gardener "github.com/gardener/gardener/pkg/utils/secrets/manager"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -20,12 +21,12 @@ import (
 	"github.com/planekeys/planekeys/secretsmanager/controlplane"
 )
 
-func shootConfig() controlplane.Config {
-	return controlplane.Config{
-		Endpoint: "api.demo.example.com", Namespace: shootNamespace, Identities: controlplane.Gardener, Tunnel: controlplane.ReversedVPN,
-		ExtraCAs: []string{controlplane.ClientCA, controlplane.EtcdPeerCA}, KeptCAs: []string{"ca-istio-basic-auth-server"},
-		Clients: []controlplane.Client{{Name: "health-check", Token: true}}, Monitoring: map[string][]string{"grafana": {"grafana.example.com"}},
-	}
+// configOf returns the Config that the Secrets give, with the monitoring hosts that they do not show.
+func configOf(t *testing.T, secrets []corev1.Secret) controlplane.Config {
+	config, err := controlplane.ConfigFromGardener(secrets)
+	require.NoError(t, err)
+	config.Monitoring = map[string][]string{"grafana": {"grafana.example.com"}}
+	return config
 }
 
 // adopted is our set after an adoption and a pass.
@@ -74,21 +75,25 @@ func publicKeysOf(t *testing.T, pem []byte) any {
 
 // assertTakesOver checks that our set signs and encrypts as Gardener's does, and accepts what it has issued.
 func assertTakesOver(t *testing.T, s *shoot, ours adopted) {
-	for _, pair := range []struct{ theirs, ca, ours string }{
-		{"kube-apiserver", "ca", controlplane.APIServer}, {"user", "ca-client", controlplane.Scheduler},
-		{"kube-apiserver-kubelet", "ca-kubelet", "kube-apiserver-kubelet-client"}, {"kube-aggregator", "ca-front-proxy", "front-proxy-client"},
-		{"etcd-server", "ca-etcd", "etcd-server"}, {"etcd-peer", "ca-etcd-peer", "etcd-peer"},
-		{"metrics-server", "ca-metrics-server", "metrics-server"}, {"vpn-seed-server", "ca-vpn", "vpn-seed-server"},
-	} {
-		load := func(data map[string][]byte) *pki.Certificate {
-			cert, err := pki.LoadCertificate(data["tls.crt"], data["tls.key"])
-			require.NoError(t, err, pair.theirs)
-			return cert
-		}
-		theirLeaf, ourLeaf := load(s.data(pair.theirs, gardener.Current)), load(ours.Data(pair.ours))
-		assert.Equal(t, theirLeaf.X509().Issuer.String(), ourLeaf.X509().Issuer.String(), pair.theirs)
-		assert.NoError(t, ourLeaf.Verify(s.data(pair.ca, gardener.Bundle)["bundle.crt"], time.Time{}), pair.theirs)
+	load := func(data map[string][]byte) *pki.Certificate {
+		cert, err := pki.LoadCertificate(data["tls.crt"], data["tls.key"])
+		require.NoError(t, err)
+		return cert
 	}
+	for _, leaf := range shootLeaves(stage{}) {
+		theirs, own := load(s.data(leaf.name, gardener.Current)).X509(), load(ours.Data(leaf.ours))
+		assert.NoError(t, own.Verify(s.data(leaf.ca, gardener.Bundle)["bundle.crt"], time.Time{}), leaf.name)
+		assert.Subset(t, own.X509().DNSNames, theirs.DNSNames, leaf.name)
+		assert.Subset(t, own.X509().IPAddresses, theirs.IPAddresses, leaf.name)
+		if leaf.kind != secretsutils.ServerCert {
+			assert.Equal(t, theirs.Subject.String(), own.X509().Subject.String(), leaf.name)
+		}
+		// Gardener moves the clients of these two CAs ahead of their servers, and we move both at once.
+		if movesEarly := leaf.kind == secretsutils.ClientCert && (leaf.ca == "ca-etcd" || leaf.ca == "ca-vpn"); !movesEarly {
+			assert.Equal(t, theirs.Issuer.String(), own.X509().Issuer.String(), leaf.name)
+		}
+	}
+	assert.Equal(t, s.data("ca-client", gardener.Current)["ca.crt"], ours.Data(controlplane.ClientCA)["ca.crt"])
 	for theirs, root := range map[string]string{
 		"ca": controlplane.CA, "ca-client": controlplane.ClientCA, "ca-kubelet": controlplane.KubeletCA, "ca-front-proxy": controlplane.FrontProxyCA,
 		"ca-etcd": controlplane.EtcdCA, "ca-etcd-peer": controlplane.EtcdPeerCA, "ca-metrics-server": controlplane.MetricsServerCA,
@@ -120,13 +125,14 @@ func TestAdoptAtEachStageOfARotation(t *testing.T) {
 		ca, clientCA, encryption secretsmanager.Phase
 	}{
 		{name: "never rotated"},
+		{"rolling out etcd's peer CA", stage{started: started, oldKey: true, oldPeers: true, provider: "secretbox"}, trust, switched, trust},
 		{"preparing", stage{started: started, oldKey: true, provider: "secretbox"}, trust, switched, trust},
 		{"prepared", stage{started: started, provider: "secretbox"}, trust, switched, switched},
 		{"completing", stage{started: started, completing: true, provider: "secretbox"}, switched, switched, switched},
 	} {
 		s.reconcile(c.stage)
 		t.Run(c.name, func(t *testing.T) {
-			ours := adopt(t, shootConfig(), s.secrets())
+			ours := adopt(t, configOf(t, s.secrets()), s.secrets())
 			assertTakesOver(t, s, ours)
 			assert.Equal(t, c.ca, ours.Step(controlplane.CA).Phase)
 			assert.Equal(t, c.clientCA, ours.Step(controlplane.ClientCA).Phase)
@@ -137,7 +143,7 @@ func TestAdoptAtEachStageOfARotation(t *testing.T) {
 
 	t.Run("completed", func(t *testing.T) {
 		require.NoError(t, s.manager.Cleanup(t.Context()))
-		ours := adopt(t, shootConfig(), s.secrets())
+		ours := adopt(t, configOf(t, s.secrets()), s.secrets())
 		assertTakesOver(t, s, ours)
 		assert.Empty(t, ours.Step(controlplane.CA).Phase)
 		assert.Contains(t, string(ours.Data(controlplane.SSHKeyPair)["authorized_keys"]), string(s.data("ssh-keypair", gardener.Old)["id_rsa.pub"]))
@@ -153,7 +159,7 @@ func midRotation(t *testing.T) *shoot {
 
 func TestFinishGardenersRotation(t *testing.T) {
 	s := midRotation(t)
-	ours := adopt(t, shootConfig(), s.secrets())
+	ours := adopt(t, configOf(t, s.secrets()), s.secrets())
 	for _, phase := range []secretsmanager.Phase{secretsmanager.PhaseSwitch, secretsmanager.PhaseDone} {
 		var err error
 		ours.Result, err = ours.manager.Rotate(t.Context(), secretsmanager.Rotation{
@@ -174,7 +180,8 @@ func withoutLabel(secrets []corev1.Secret, key, value string) []corev1.Secret {
 
 // A restore brings back the manager's Secrets all at once, and no encryption configuration.
 func TestAdoptAfterARestore(t *testing.T) {
-	s, config := midRotation(t), shootConfig()
+	s := midRotation(t)
+	config := configOf(t, s.secrets())
 	secrets := withoutLabel(s.secrets(), "role", constants.SecretNamePrefixETCDEncryptionConfiguration)
 	for i := range secrets {
 		secrets[i].CreationTimestamp = metav1.NewTime(s.clock.Now())
@@ -196,18 +203,44 @@ func TestAdoptAKeyThatIsAlreadyEncoded(t *testing.T) {
 	s.reconcile(stage{})
 	s.reconcile(stage{started: s.clock.Now()})
 
-	ours := adopt(t, shootConfig(), s.secrets())
+	ours := adopt(t, configOf(t, s.secrets()), s.secrets())
 	assertTakesOver(t, s, ours)
 	assert.Contains(t, keysOf(t, ours.Data(controlplane.EncryptionKey)["encryption-config.yaml"], "secrets"), "aescbc key1600000000 "+text)
 }
 
+// Some releases take the old key out of the configuration when a rotation completes.
+func TestAnEncryptionKeyThatGardenerDroppedStaysOut(t *testing.T) {
+	s := midRotation(t)
+	key := s.data(constants.SecretNameETCDEncryptionKey, gardener.Current)
+	file, err := encryptionconfig.New(encryptionconfig.Entry{Resources: []string{"secrets", "configmaps"}, Providers: []encryptionconfig.Provider{
+		encryptionconfig.NewProvider("aescbc", encryptionconfig.Key{Name: string(key["key"]), Secret: base64.StdEncoding.EncodeToString(key["secret"])}),
+		encryptionconfig.NewProvider("identity"),
+	}}).YAML()
+	require.NoError(t, err)
+	s.encryption.Data["encryption-configuration.yaml"] = file
+	require.NoError(t, s.client.Update(t.Context(), s.encryption))
+
+	ours := adopt(t, configOf(t, s.secrets()), s.secrets())
+	assertTakesOver(t, s, ours)
+	assert.Empty(t, ours.Step(controlplane.EncryptionKey).Phase)
+}
+
+func TestGardenersSecretsGiveTheirConfig(t *testing.T) {
+	config := configOf(t, midRotation(t).secrets())
+	assert.Equal(t, []string{"api.demo.example.com", "api.demo.internal.example.com", shootNamespace}, []string{config.Endpoint, config.InternalEndpoint, config.Namespace})
+	assert.Equal(t, controlplane.ReversedVPN, config.Tunnel)
+	assert.Equal(t, 2, config.VPNClients)
+	assert.Equal(t, []string{"ca-istio-basic-auth-server"}, config.KeptCAs)
+}
+
 func TestAdoptWithoutWorkers(t *testing.T) {
 	secrets := slices.DeleteFunc(midRotation(t).secrets(), func(s corev1.Secret) bool { return strings.Contains(s.Name, "kubelet") })
-	assert.NotEmpty(t, adopt(t, shootConfig(), secrets).Data(controlplane.KubeletCA))
+	assert.NotEmpty(t, adopt(t, configOf(t, secrets), secrets).Data(controlplane.KubeletCA))
 }
 
 func TestAdoptionIsRefused(t *testing.T) {
 	s := midRotation(t)
+	whole := configOf(t, s.secrets())
 	refused := func(config controlplane.Config, secrets []corev1.Secret, encryption secretsmanager.Material, texts ...string) {
 		t.Helper()
 		_, err := controlplane.FromGardener(config, secrets, encryption)
@@ -219,9 +252,12 @@ func TestAdoptionIsRefused(t *testing.T) {
 	refused(controlplane.Config{Endpoint: "api.example.com"}, s.secrets(), nil,
 		`"client-ca" to Config.ExtraCAs`, `"etcd-peer-ca" to Config.ExtraCAs`, `"kubelet-ca" to Config.ExtraCAs`,
 		"Config.Tunnel", `"ca-istio-basic-auth-server" to Config.KeptCAs`, "Config.Clients")
-	refused(shootConfig(), withoutLabel(s.secrets(), "name", "ca-kubelet"), nil, "name=ca-kubelet is missing")
-	refused(shootConfig(), s.secrets(), secretsmanager.Unencrypted(), s.encryption.Name)
-	refused(shootConfig(), withoutLabel(s.secrets(), "role", constants.SecretNamePrefixETCDEncryptionConfiguration), secretsmanager.Unencrypted(), "has none")
+	byHand := whole
+	byHand.InternalEndpoint, byHand.Hosts, byHand.EtcdHosts, byHand.VPNClients = "", nil, nil, 0
+	refused(byHand, s.secrets(), nil, "api.demo.internal.example.com", "100.64.0.1", "*.etcd-main-peer."+shootNamespace+".svc", "Config.VPNClients")
+	refused(whole, withoutLabel(s.secrets(), "name", "ca-kubelet"), nil, "name=ca-kubelet is missing")
+	refused(whole, s.secrets(), secretsmanager.Unencrypted(), s.encryption.Name)
+	refused(whole, withoutLabel(s.secrets(), "role", constants.SecretNamePrefixETCDEncryptionConfiguration), secretsmanager.Unencrypted(), "has none")
 
 	change := func(name string, edit func(*corev1.Secret)) ([]corev1.Secret, string) {
 		secrets := s.secrets()
@@ -230,10 +266,10 @@ func TestAdoptionIsRefused(t *testing.T) {
 		return secrets, current.Name
 	}
 	secrets, name := change("ca", func(ca *corev1.Secret) { ca.Data["ca.key"] = s.data("ca", gardener.Old)["ca.key"] })
-	refused(shootConfig(), secrets, nil, name, "does not match")
+	refused(whole, secrets, nil, name, "does not match")
 	secrets, name = change(constants.SecretNameETCDEncryptionKey, func(key *corev1.Secret) { key.Data["secret"][0]++ })
-	refused(shootConfig(), secrets, nil, name, "has a key that is not in")
+	refused(whole, secrets, nil, name, "has a key that is not in")
 	old, _ := s.manager.Get("ca", gardener.Old)
 	secrets, name = change("ca", func(ca *corev1.Secret) { ca.Labels, ca.CreationTimestamp = old.Labels, old.CreationTimestamp })
-	refused(shootConfig(), secrets, nil, name, "equally new")
+	refused(whole, secrets, nil, name, "equally new")
 }

@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"net"
+	"slices"
 	"testing"
 	"time"
 
@@ -37,8 +39,52 @@ type shoot struct {
 type stage struct {
 	started    time.Time // zero for none
 	oldKey     bool      // the new encryption key only reads so far
+	oldPeers   bool      // etcd's members have not yet got the new peer CA
 	completing bool
 	provider   v1beta1.EncryptionProviderType
+}
+
+// shootLeaf is one of Gardener's certificates, and the secret of ours that stands for it.
+type shootLeaf struct {
+	name, user, ca, ours string
+	kind                 secretsutils.CertType
+	hosts                []string
+	options              []gardener.SignedByCAOption
+}
+
+// shootLeaves follows pkg/component of the Gardener in go.mod, for a shoot with a highly available VPN:
+// kubernetes/apiserver/secrets.go, etcd/etcd/tls.go, observability/monitoring/metricsserver and networking/vpn.
+func shootLeaves(at stage) []shootLeaf {
+	const server, client, both = secretsutils.ServerCert, secretsutils.ClientCert, secretsutils.ServerClientCert
+	service := func(name, namespace string) []string {
+		return []string{name, name + "." + namespace, name + "." + namespace + ".svc", name + "." + namespace + ".svc.cluster.local"}
+	}
+	old, current := []gardener.SignedByCAOption{gardener.UseOldCA}, []gardener.SignedByCAOption{gardener.UseCurrentCA}
+	peers, loopback := current, []string{"127.0.0.1", "::1"}
+	if at.oldPeers {
+		peers = old
+	}
+	leaves := []shootLeaf{
+		{"kube-apiserver", "kube-apiserver", "ca", "kube-apiserver", server, slices.Concat(service("kube-apiserver", shootNamespace), service("kubernetes", "default"), loopback,
+			[]string{"localhost", "100.64.0.1", shootNamespace, "api.demo.internal.example.com", "demo.example.com", "api.demo.example.com"}), nil},
+		{"kube-apiserver-kubelet", "system:kube-apiserver:kubelet", "ca-kubelet", "kube-apiserver-kubelet-client", client, nil, old},
+		{"kube-aggregator", "system:kube-aggregator", "ca-front-proxy", "front-proxy-client", client, nil, nil},
+		{"etcd-client", "etcd-client", "ca-etcd", "kube-apiserver-etcd-client", client, nil, nil},
+		{"metrics-server", "metrics-server", "ca-metrics-server", "metrics-server", server, service("metrics-server", "kube-system"), current},
+		{"vpn-seed-server", "vpn-seed-server", "ca-vpn", "vpn-seed-server", server, service("vpn-seed-server", shootNamespace), nil},
+		{"kube-apiserver-http-proxy", "kube-apiserver-http-proxy", "ca-vpn", "kube-apiserver-http-proxy", server, []string{"kube-apiserver-http-proxy"}, nil},
+	}
+	for _, name := range []string{"kube-apiserver-http-proxy-client", "vpn-seed-client", "vpn-shoot-client-0", "vpn-shoot-client-1"} {
+		leaves = append(leaves, shootLeaf{name, name, "ca-vpn", name, client, nil, nil})
+	}
+	for _, role := range []string{"main", "events"} {
+		etcd := "etcd-" + role
+		members := slices.Concat(service("*."+etcd+"-peer", shootNamespace), loopback)
+		leaves = append(leaves,
+			shootLeaf{"etcd-server-" + role, "etcd-server", "ca-etcd", "etcd-server", both, slices.Concat([]string{etcd + "-local"}, service(etcd+"-client", shootNamespace), members), nil},
+			shootLeaf{"etcd-peer-server-" + role, "etcd-server", "ca-etcd-peer", "etcd-peer", both, slices.Concat(service(etcd+"-peer", shootNamespace), members), peers})
+	}
+	return leaves
 }
 
 func newShoot(t *testing.T) *shoot {
@@ -91,17 +137,17 @@ func (s *shoot) reconcile(at stage) {
 		Name: tokens, Tokens: map[string]secretsutils.TokenConfig{"health-check": {Username: "health-check", UserID: "health-check"}},
 	}, inPlace)
 	generate(&secretsutils.BasicAuthSecretConfig{Name: constants.SecretNameObservabilityIngressUsers, Username: "admin", PasswordLength: 32}, inPlace)
-	leaf := func(name string, kind secretsutils.CertType, ca string, options ...gardener.SignedByCAOption) {
-		generate(&secretsutils.CertificateSecretConfig{Name: name, CommonName: name, CertType: kind}, gardener.SignedByCA(ca, options...), inPlace)
+	for _, leaf := range shootLeaves(at) {
+		config := &secretsutils.CertificateSecretConfig{Name: leaf.name, CommonName: leaf.user, CertType: leaf.kind, SkipPublishingCACertificate: true}
+		for _, host := range leaf.hosts {
+			if ip := net.ParseIP(host); ip != nil {
+				config.IPAddresses = append(config.IPAddresses, ip)
+			} else {
+				config.DNSNames = append(config.DNSNames, host)
+			}
+		}
+		generate(config, gardener.SignedByCA(leaf.ca, leaf.options...), inPlace)
 	}
-	leaf("kube-apiserver", secretsutils.ServerCert, constants.SecretNameCACluster)
-	leaf("kube-apiserver-kubelet", secretsutils.ClientCert, constants.SecretNameCAKubelet, gardener.UseOldCA)
-	leaf("kube-aggregator", secretsutils.ClientCert, constants.SecretNameCAFrontProxy)
-	leaf("etcd-server", secretsutils.ServerClientCert, constants.SecretNameCAETCD)
-	leaf("etcd-peer", secretsutils.ServerClientCert, constants.SecretNameCAETCDPeer, gardener.UseCurrentCA)
-	leaf("metrics-server", secretsutils.ServerCert, constants.SecretNameCAMetricsServer)
-	leaf("vpn-seed-server", secretsutils.ServerCert, constants.SecretNameCAVPN)
-	leaf("user", secretsutils.ClientCert, constants.SecretNameCAClient)
 
 	const role = constants.SecretNamePrefixETCDEncryptionConfiguration
 	config := apiserver.ETCDEncryptionConfig{EncryptionProvider: at.provider}

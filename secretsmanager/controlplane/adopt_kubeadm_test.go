@@ -6,10 +6,7 @@ import (
 	"io/fs"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"slices"
-	"strings"
 	"testing"
 	"testing/fstest"
 	"time"
@@ -17,7 +14,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/planekeys/planekeys/internal/testenv"
 	"github.com/planekeys/planekeys/kubeconfig"
 	"github.com/planekeys/planekeys/pki"
 	"github.com/planekeys/planekeys/pki/pkitest"
@@ -35,70 +31,6 @@ func adoptableFiles(t *testing.T, dir string) fstest.MapFS {
 		return err
 	}))
 	return files
-}
-
-func TestFromKubeadmOnKubeadmsFiles(t *testing.T) {
-	kubeadm, dir := testenv.Program(t, "kubeadm"), t.TempDir()
-	settings := filepath.Join(t.TempDir(), "kubeadm.yaml")
-	require.NoError(t, os.WriteFile(settings, []byte(`{"apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "InitConfiguration",
-"localAPIEndpoint": {"advertiseAddress": "192.0.2.10"}, "nodeRegistration": {"name": "node-1", "criSocket": "unix://`+dir+`/none"}}
----
-{"apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "ClusterConfiguration", "kubernetesVersion": "v1.34.0", "certificatesDir": "`+dir+`/pki"}`), 0o600))
-	for _, phase := range [][]string{{"certs", "all"}, {"kubeconfig", "all", "--kubeconfig-dir", dir}} {
-		out, err := exec.CommandContext(t.Context(), kubeadm, slices.Concat([]string{"init", "phase"}, phase, []string{"--config", settings})...).CombinedOutput()
-		require.NoError(t, err, "%s", out)
-	}
-	files := adoptableFiles(t, dir)
-	config := controlplane.Config{Endpoint: "192.0.2.10:6443", NodeName: "node-1"}
-	adopt := func(t *testing.T, files fs.FS) *secretsmanager.Result {
-		adoptions, err := controlplane.FromKubeadm(config, files, secretsmanager.Unencrypted())
-		require.NoError(t, err)
-		return adoptAll(t, config, adoptions)
-	}
-
-	t.Run("old clients work on the files written over it", func(t *testing.T) {
-		require.NoError(t, controlplane.WriteKubeadm(dir, adopt(t, os.DirFS(dir))))
-		written := adoptableFiles(t, dir)
-		for _, base := range []string{"pki/ca", "pki/front-proxy-ca", "pki/etcd/ca", "pki/sa"} {
-			assertAdoptedKey(t, files[base+".key"].Data, written[base+".key"].Data)
-		}
-		assert.Equal(t, files["pki/sa.pub"].Data, written["pki/sa.pub"].Data)
-		admin, err := kubeconfig.Inspect(files["admin.conf"].Data)
-		require.NoError(t, err)
-		require.NoError(t, admin.Certificate.Verify(written["pki/ca.crt"].Data, time.Time{}))
-		server, err := pki.LoadCertificate(written["pki/apiserver.crt"].Data, written["pki/apiserver.key"].Data)
-		require.NoError(t, err)
-		require.NoError(t, server.Verify(admin.CA, time.Time{}))
-	})
-
-	t.Run("no name that is in use gets lost", func(t *testing.T) {
-		running := maps.Clone(files)
-		running["manifests/etcd.yaml"] = &fstest.MapFile{Data: []byte("    - --initial-advertise-peer-urls=https://192.0.2.10:2380\n")}
-		other := controlplane.Config{Endpoint: "api.example.com", ServiceCIDRs: []string{"10.0.0.0/16"}}
-		_, err := controlplane.FromKubeadm(other, running, secretsmanager.Unencrypted())
-		requireAdoptionRefused(t, err, `pki/apiserver.crt is for ["node-1" "10.96.0.1" "192.0.2.10"]`, `pki/etcd/peer.crt is for ["192.0.2.10"]`, "Config.NodeName")
-
-		other.NodeName, other.Hosts, other.EtcdHosts = " Node-1", []string{"10.96.0.1", "192.0.2.10"}, []string{"192.0.2.10"}
-		_, err = controlplane.FromKubeadm(other, running, secretsmanager.Unencrypted())
-		require.NoError(t, err)
-	})
-
-	t.Run("external CA mode", func(t *testing.T) {
-		external := maps.Clone(files)
-		for _, key := range []string{"pki/ca.key", "pki/front-proxy-ca.key", "pki/etcd/ca.key"} {
-			delete(external, key)
-		}
-		result, out := adopt(t, external), t.TempDir()
-		assert.NotEmpty(t, result.Step(controlplane.APIServer).Pending, "kubeadm's has no localhost")
-		require.NoError(t, controlplane.WriteKubeadm(out, result))
-		written := adoptableFiles(t, out)
-		for path, file := range files {
-			if strings.HasSuffix(path, ".crt") {
-				assert.Equal(t, file.Data, written[path].Data, path)
-			}
-		}
-		assert.NotContains(t, written, "pki/ca.key")
-	})
 }
 
 // adoptableDir returns what WriteKubeadm writes for a new control plane.
@@ -144,6 +76,16 @@ func TestFromKubeadmKeepsWhatWeWrote(t *testing.T) {
 		})
 	}
 
+	t.Run("with the Config that it gives", func(t *testing.T) {
+		given, err := controlplane.ConfigFromKubeadm(files)
+		require.NoError(t, err)
+		assert.Equal(t, []string{controlplane.ClientCA, controlplane.KubeletCA, controlplane.EtcdPeerCA}, given.ExtraCAs)
+		assert.Equal(t, []controlplane.Client{{Name: "probe", User: "probe", Groups: []string{"a", "b"}, Token: true}}, given.Clients)
+		adoptions, err := controlplane.FromKubeadm(given, files, nil)
+		require.NoError(t, err)
+		assert.Equal(t, source.Data("probe")["token"], adoptAll(t, given, adoptions).Data("probe")["token"])
+	})
+
 	_, err := controlplane.FromKubeadm(controlplane.Config{Endpoint: config.Endpoint}, files, nil)
 	requireAdoptionRefused(t, err, `pki/client-ca.key has no place in the set: add "client-ca" to Config.ExtraCAs`, "static-tokens.csv", "Config.Clients")
 }
@@ -178,14 +120,15 @@ func TestFromKubeadmRefuses(t *testing.T) {
 		"new client CA":     {extraCAs: []string{controlplane.ClientCA}, text: `no "client-ca"`},
 		"other groups":      {files: changes{"static-tokens.csv": []byte("MDEyMzQ1678,kube-apiserver-health-check,1,admins\n")}, text: "row 1"},
 		"tokens elsewhere": {
-			files: changes{"static-tokens.csv": nil, manifest: []byte("    - --token-auth-file=/etc/tokens\n")}, text: "copy that file to static-tokens.csv",
+			files: changes{"static-tokens.csv": nil, manifest: apiServerPod("--token-auth-file=/etc/tokens")}, text: "copy that file to static-tokens.csv",
 		},
+		"damaged manifest":            {files: changes{manifest: []byte("- --token-auth-file=/etc/tokens")}, text: manifest + " is not the YAML"},
 		"no word on encryption":       {files: changes{"encryption-config.yaml": nil}, text: "encryption configuration is needed"},
 		"unencrypted, against a file": {encryption: secretsmanager.Unencrypted(), text: "encryption-config.yaml has a key"},
 		"another encryption key":      {encryption: controlplane.Encrypted([]byte(adoptedEncryption)), text: "encryption-config.yaml has a key"},
 		"empty encryption":            {files: changes{"encryption-config.yaml": nil}, encryption: controlplane.Encrypted(nil), text: "the given encryption"},
 		"unencrypted, against the pod": {
-			files:      changes{"encryption-config.yaml": nil, manifest: []byte("    - --encryption-provider-config=/etc/enc.yaml\n")},
+			files:      changes{"encryption-config.yaml": nil, manifest: apiServerPod("--encryption-provider-config /etc/enc.yaml")},
 			encryption: secretsmanager.Unencrypted(), text: "is not unencrypted",
 		},
 	} {
@@ -209,8 +152,23 @@ func TestFromKubeadmRefuses(t *testing.T) {
 	t.Run("but not for a comment", func(t *testing.T) {
 		files := maps.Clone(sound)
 		delete(files, "encryption-config.yaml")
-		files[manifest] = &fstest.MapFile{Data: []byte("    # - --encryption-provider-config=/etc/enc.yaml\n")}
+		files[manifest] = &fstest.MapFile{Data: apiServerPod("--v=1 # --encryption-provider-config=/etc/enc.yaml")}
 		_, err := controlplane.FromKubeadm(config, files, secretsmanager.Unencrypted())
 		require.NoError(t, err)
+	})
+}
+
+func apiServerPod(flag string) []byte {
+	return []byte("spec:\n  containers:\n  - command:\n    - sh\n    - -c\n    - exec kube-apiserver " + flag + "\n")
+}
+
+func FuzzManifest(f *testing.F) {
+	f.Add(apiServerPod("--token-auth-file /etc/kubernetes/t --tls-sni-cert-key=/a,/b:c --service-cluster-ip-range=10.0.0.0/8"))
+	f.Add([]byte(`{"spec": {"containers": [{"args": ["--client-ca-file=/a/../b"], "volumeMounts": [{"mountPath": "/"}]}], "volumes": [{"hostPath": {}}]}}`))
+	f.Fuzz(func(t *testing.T, manifest []byte) {
+		files := fstest.MapFS{"manifests/kube-apiserver.yaml": {Data: manifest}, "pki": {Data: []byte("ssl"), Mode: fs.ModeSymlink}}
+		_, _ = controlplane.ConfigFromKubeadm(files)
+		_, err := controlplane.FromKubeadm(controlplane.Config{Endpoint: "api.example.com"}, files, nil)
+		require.ErrorIs(t, err, secretsmanager.ErrRefused)
 	})
 }

@@ -1,39 +1,97 @@
 package controlplane_test
 
 import (
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"math/big"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/planekeys/planekeys/kubeconfig"
 	"github.com/planekeys/planekeys/pki"
-	"github.com/planekeys/planekeys/pki/pkitest"
 	"github.com/planekeys/planekeys/secretsmanager"
 	"github.com/planekeys/planekeys/secretsmanager/controlplane"
 )
 
+// addClusterAPICA follows util/secret/certificates.go of Cluster API at commit ae7ff047db: every CA is
+// called kubernetes, has the serial number 0 and may sign no other CA, and its RSA key is in PKCS#1.
+func addClusterAPICA(t *testing.T, s adoptableSecrets, name string, key *rsa.PrivateKey) *pki.CA {
+	template := &x509.Certificate{
+		SerialNumber: new(big.Int), Subject: pkix.Name{CommonName: "kubernetes"},
+		NotBefore: time.Now().Add(-5 * time.Minute), NotAfter: time.Now().Add(3650 * 24 * time.Hour),
+		KeyUsage: x509.KeyUsageKeyEncipherment | x509.KeyUsageDigitalSignature | x509.KeyUsageCertSign,
+		IsCA:     true, BasicConstraintsValid: true, MaxPathLenZero: true,
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	require.NoError(t, err)
+	s[name] = map[string][]byte{"tls.crt": pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), "tls.key": pkcs1(key)}
+	ca, err := pki.LoadCA(s[name]["tls.crt"], s[name]["tls.key"])
+	require.NoError(t, err)
+	return ca
+}
+
+func pkcs1(key *rsa.PrivateKey) []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})
+}
+
+func issuePEM(t *testing.T, ca *pki.CA, req pki.Request) (cert, key []byte) {
+	leaf, err := ca.Issue(req)
+	require.NoError(t, err)
+	key, err = leaf.KeyPEM()
+	require.NoError(t, err)
+	return leaf.CertPEM(), key
+}
+
 func TestFromClusterAPI(t *testing.T) {
+	t.Parallel()
 	config := controlplane.Config{Endpoint: "api.example.com:6443"}
-	source := func() (adoptableSecrets, *pkitest.CA) {
+	var keys [4]*rsa.PrivateKey
+	for i := range keys {
+		var err error
+		keys[i], err = rsa.GenerateKey(rand.Reader, 2048)
+		require.NoError(t, err)
+	}
+	// The names are those of util/secret/consts.go, and the kubeconfig that of util/kubeconfig/kubeconfig.go.
+	source := func() (adoptableSecrets, *pki.CA) {
 		s := adoptableSecrets{}
-		for _, name := range []string{"demo-ca", "demo-proxy", "demo-2-ca"} {
-			s.addCA(t, name, "tls.crt", "tls.key")
-		}
-		private, public := adoptableKeyPair(t)
-		s["demo-sa"] = map[string][]byte{"tls.key": private, "tls.crt": public}
-		return s, s.addCA(t, "demo-etcd", "tls.crt", "tls.key")
+		s.addCA(t, "demo-2-ca", "tls.crt", "tls.key") // of a neighbour
+		ca := addClusterAPICA(t, s, "demo-ca", keys[0])
+		addClusterAPICA(t, s, "demo-proxy", keys[1])
+		public, err := pki.EncodePublicKey(keys[2].Public())
+		require.NoError(t, err)
+		s["demo-sa"] = map[string][]byte{"tls.key": pkcs1(keys[2]), "tls.crt": public}
+
+		user := kubeconfig.User{Name: "demo-admin"}
+		user.CertPEM, user.KeyPEM = issuePEM(t, ca, pki.Request{CommonName: "kubernetes-admin", Organizations: []string{"system:masters"}, Usage: forClient})
+		file, err := kubeconfig.Build(kubeconfig.Config{
+			Name: "demo", ContextName: "demo-admin@demo", Servers: []kubeconfig.Server{{Address: config.Endpoint}}, CA: ca.CertPEM(), User: user,
+		})
+		require.NoError(t, err)
+		s["demo-kubeconfig"] = map[string][]byte{"value": file}
+		return s, addClusterAPICA(t, s, "demo-etcd", keys[3])
 	}
 	from := func(config controlplane.Config, secrets []corev1.Secret) ([]secretsmanager.Adoption, error) {
 		return controlplane.FromClusterAPI(config, " Demo ", secrets, controlplane.Encrypted([]byte(adoptedEncryption)))
 	}
 
-	t.Run("keeps every root", func(t *testing.T) {
+	t.Run("keeps every root, and the kubeconfig's user and address", func(t *testing.T) {
 		s, _ := source()
+		config, err := controlplane.ConfigFromClusterAPI("demo", s.list())
+		require.NoError(t, err)
 		adoptions, err := from(config, s.list())
 		require.NoError(t, err)
 		result := adoptAll(t, config, adoptions)
+		info, err := kubeconfig.Inspect(result.Data("demo-kubeconfig")["value"])
+		require.NoError(t, err)
+		assert.Equal(t, []string{"https://api.example.com:6443", "demo"}, []string{info.Server, info.ClusterName})
+		assert.Equal(t, "CN=kubernetes-admin,O=system:masters", info.Certificate.X509().Subject.String())
 		for root, name := range map[string]string{controlplane.CA: "demo-ca", controlplane.FrontProxyCA: "demo-proxy", controlplane.EtcdCA: "demo-etcd"} {
 			assert.Equal(t, s[name]["tls.crt"], result.Data(root)["ca.crt"])
 			assertAdoptedKey(t, s[name]["tls.key"], result.Data(root)["ca.key"])
@@ -45,18 +103,24 @@ func TestFromClusterAPI(t *testing.T) {
 	t.Run("external etcd", func(t *testing.T) {
 		s, etcd := source()
 		delete(s["demo-etcd"], "tls.key")
-		cert, key := etcd.Leaf(pki.Request{CommonName: "etcd-1-client", Hosts: []string{"etcd-1"}, Usage: pki.ServerAuth | pki.ClientAuth}).PEM()
+		cert, key := issuePEM(t, etcd, pki.Request{CommonName: "etcd-1-client", Hosts: []string{"etcd-1"}, Usage: forBoth})
 		s["demo-apiserver-etcd-client"] = map[string][]byte{"tls.crt": cert, "tls.key": key}
 		_, err := from(config, s.list())
 		requireAdoptionRefused(t, err, `"demo-etcd"`, "Config.ExternalEtcd")
 
-		external := config
-		external.ExternalEtcd = true
+		external, err := controlplane.ConfigFromClusterAPI("demo", s.list())
+		require.NoError(t, err)
 		adoptions, err := from(external, s.list())
 		require.NoError(t, err)
 		result := adoptAll(t, external, adoptions)
 		assert.Equal(t, cert, result.Data("kube-apiserver-etcd-client")["tls.crt"])
 		assert.NoError(t, controlplane.WriteKubeadm(t.TempDir(), result))
+	})
+
+	t.Run("another endpoint", func(t *testing.T) {
+		s, _ := source()
+		_, err := from(controlplane.Config{Endpoint: "api.example.com"}, s.list())
+		requireAdoptionRefused(t, err, `Secret "demo-kubeconfig" dials api.example.com:6443`)
 	})
 
 	t.Run("names every fault", func(t *testing.T) {
@@ -75,81 +139,6 @@ func TestFromClusterAPI(t *testing.T) {
 		secrets[0].Namespace = "other"
 		_, err := from(config, secrets)
 		require.ErrorContains(t, err, `"other"`)
-	})
-}
-
-func TestFromHyperShift(t *testing.T) {
-	s, cas := adoptableSecrets{}, map[string]*pkitest.CA{"retired": pkitest.NewCA(t)}
-	roots := map[string]string{
-		"root-ca": controlplane.CA, "kas-aggregator-client-signer": controlplane.FrontProxyCA, "etcd-signer": controlplane.EtcdCA,
-		"cluster-signer-ca": controlplane.ClientCA, "kube-control-plane-signer": controlplane.ControlPlaneCA,
-		"system-admin-signer": controlplane.AdminCA, "kube-apiserver-to-kubelet-signer": controlplane.KubeletCA,
-		"konnectivity-signer": controlplane.KonnectivityCA, "hcco-signer": "hcco-signer", "etcd-metrics-signer": "etcd-metrics-signer",
-	}
-	for name := range roots {
-		cas[name] = s.addCA(t, name, "ca.crt", "ca.key")
-	}
-	const breakGlass = "customer-system-admin-signer"
-	cas[breakGlass] = s.addCA(t, breakGlass, "tls.crt", "tls.key")
-	private, public := adoptableKeyPair(t)
-	s["sa-signing-key"] = map[string][]byte{"service-account.key": private, "service-account.pub": public}
-	s["kas-secret-encryption-config"] = map[string][]byte{"config.yaml": []byte(adoptedEncryption)}
-	cert, key := cas["root-ca"].Server("kubernetes").PEM()
-	s["kas-server-crt"] = map[string][]byte{"tls.crt": cert, "tls.key": key, "ca.crt": s["root-ca"]["ca.crt"]}
-
-	trusted := map[string]bool{
-		"cluster-signer-ca": true, "kube-control-plane-signer": true, "system-admin-signer": true, "hcco-signer": true, breakGlass: true, "retired": true,
-	}
-	configMaps := []corev1.ConfigMap{{ObjectMeta: metav1.ObjectMeta{Name: "client-ca", Namespace: "demo"}, Data: map[string]string{}}}
-	for name := range trusted {
-		configMaps[0].Data["ca.crt"] += string(cas[name].CertPEM())
-	}
-	config := controlplane.Config{
-		Endpoint: "api.example.com", Namespace: "demo", Identities: controlplane.OpenShift, Tunnel: controlplane.Konnectivity,
-		KeptCAs: []string{"etcd-metrics-signer"}, KeptClientCAs: []string{"hcco-signer", breakGlass},
-	}
-
-	t.Run("keeps every root and trusts the same clients", func(t *testing.T) {
-		adoptions, err := controlplane.FromHyperShift(config, s.list(), configMaps, nil)
-		require.NoError(t, err)
-		result := adoptAll(t, config, adoptions)
-		for name, root := range roots {
-			assert.Equal(t, s[name]["ca.crt"], result.Data(root)["ca.crt"], name)
-			assertAdoptedKey(t, s[name]["ca.key"], result.Data(root)["ca.key"])
-		}
-		assertAdoptedKey(t, s[breakGlass]["tls.key"], result.Data(breakGlass)["ca.key"])
-		assertAdoptedKey(t, private, result.Data(controlplane.ServiceAccountKey)["signing.key"])
-		assert.Equal(t, adoptedEncryption, string(result.Data(controlplane.EncryptionKey)["encryption-config.yaml"]))
-		bundle, err := controlplane.ClientCABundle(config)
-		require.NoError(t, err)
-		for name, ca := range cas {
-			assertAdoptedTrust(t, result, bundle, ca.Client(name), trusted[name])
-		}
-	})
-
-	t.Run("says what Config lacks", func(t *testing.T) {
-		_, err := controlplane.FromHyperShift(controlplane.Config{Endpoint: "api.example.com", KeptCAs: []string{"hcco-signer"}}, s.list(), configMaps, nil)
-		requireAdoptionRefused(t, err, `"admin-ca" to Config.ExtraCAs`, "Config.Tunnel", `"etcd-metrics-signer" to Config.KeptCAs`,
-			`"hcco-signer" to Config.KeptClientCAs`, `"`+breakGlass+`" to Config.KeptClientCAs`)
-	})
-
-	t.Run("needs the bundle, and knows that it is encrypted", func(t *testing.T) {
-		_, err := controlplane.FromHyperShift(config, s.list(), nil, secretsmanager.Unencrypted())
-		requireAdoptionRefused(t, err, `ConfigMap "client-ca"`, `"kas-secret-encryption-config" has a key`)
-	})
-
-	t.Run("unmanaged etcd", func(t *testing.T) {
-		etcd, external := pkitest.NewCA(t), config
-		external.ExternalEtcd, external.KeptCAs = true, []string{"etcd-metrics-signer", "etcd-signer"}
-		cert, key := etcd.Client("tenant").PEM()
-		secrets := append(s.list(), adoptableSecrets{
-			"etcd-client-tls": {"etcd-client-ca.crt": etcd.CertPEM(), "etcd-client.crt": cert, "etcd-client.key": key},
-		}.list()...)
-		adoptions, err := controlplane.FromHyperShift(external, secrets, configMaps, nil)
-		require.NoError(t, err)
-		client := adoptAll(t, external, adoptions).Data("kube-apiserver-etcd-client")
-		assert.Equal(t, cert, client["tls.crt"])
-		assert.Equal(t, etcd.CertPEM(), client["ca.crt"])
 	})
 }
 

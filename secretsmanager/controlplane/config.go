@@ -59,6 +59,7 @@ type Config struct {
 	// Clients are further users of the API server.
 	Clients []Client
 	// Roles changes single certificates, kubeconfigs and CAs of the set, by the name of their Secret.
+	// With Machines, a name such as "kubelet" means that of every machine, and "kubelet.cp1" that of one.
 	Roles map[string]Role
 
 	// Namespace makes the control plane a hosted one, which runs in that namespace of another

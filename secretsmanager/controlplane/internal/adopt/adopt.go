@@ -1,18 +1,12 @@
 package adopt
 
 import (
-	"context"
-	"crypto/x509"
-	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/planekeys/planekeys/internal/encryptionconfig"
-	"github.com/planekeys/planekeys/internal/text"
-	"github.com/planekeys/planekeys/pki"
 	"github.com/planekeys/planekeys/secretsmanager"
 	"github.com/planekeys/planekeys/secretsmanager/controlplane/internal/declare"
 )
@@ -52,7 +46,15 @@ type adopter struct {
 	specs []secretsmanager.Spec
 	taken map[string]*found
 	errs  []error
+	// bundles and credentials are what else the cluster runs on, for the check that nothing is lost.
+	bundles     []bundle
+	credentials []credential
+	// fixes would each make the Config describe the source better.
+	fixes []fix
 }
+
+// fix changes a Config. Applying it twice is the same as applying it once.
+type fix func(*declare.Config)
 
 func newAdopter(config declare.Config) (*adopter, error) {
 	specs, err := declare.Specs(config)
@@ -65,6 +67,21 @@ func newAdopter(config declare.Config) (*adopter, error) {
 
 func (a *adopter) refuse(format string, args ...any) {
 	a.errs = append(a.errs, fmt.Errorf(format, args...))
+}
+
+// refuseUntil refuses a Config that lacks something, which the source can tell.
+func (a *adopter) refuseUntil(remedy fix, format string, args ...any) {
+	a.fixes = append(a.fixes, remedy)
+	a.refuse(format, args...)
+}
+
+// addTo appends the entries that a list does not have yet.
+func addTo(list *[]string, entries ...string) {
+	for _, entry := range entries {
+		if !slices.Contains(*list, entry) {
+			*list = append(*list, entry)
+		}
+	}
 }
 
 func (a *adopter) spec(name string) secretsmanager.Spec {
@@ -96,11 +113,14 @@ func (a *adopter) place(name string, f *found) {
 	case f == nil || a.spec(name) != nil:
 		a.offer(name, f)
 	case name == declare.VPNCA:
-		a.refuse("%s has no place in the set: set Config.Tunnel to %q or %q, or add %q to Config.KeptCAs", f.origin, declare.ReversedVPN, declare.LegacyVPN, name)
+		a.refuseUntil(func(c *declare.Config) { c.Tunnel = declare.ReversedVPN },
+			"%s has no place in the set: set Config.Tunnel to %q or %q, or add %q to Config.KeptCAs", f.origin, declare.ReversedVPN, declare.LegacyVPN, name)
 	case name == declare.KonnectivityCA:
-		a.refuse("%s has no place in the set: set Config.Tunnel to %q, or add %q to Config.KeptCAs", f.origin, declare.Konnectivity, name)
+		a.refuseUntil(func(c *declare.Config) { c.Tunnel = declare.Konnectivity },
+			"%s has no place in the set: set Config.Tunnel to %q, or add %q to Config.KeptCAs", f.origin, declare.Konnectivity, name)
 	default:
-		a.refuse("%s has no place in the set: add %q to Config.ExtraCAs", f.origin, name)
+		a.refuseUntil(func(c *declare.Config) { addTo(&c.ExtraCAs, name) },
+			"%s has no place in the set: add %q to Config.ExtraCAs", f.origin, name)
 	}
 }
 
@@ -108,39 +128,18 @@ func (a *adopter) place(name string, f *found) {
 // it was before.
 func (a *adopter) keep(name string, f *found, signsClients bool) {
 	field, listed := "KeptCAs", a.KeptCAs
+	remedy := func(c *declare.Config) { addTo(&c.KeptCAs, name) }
 	if signsClients {
 		field, listed = "KeptClientCAs", a.KeptClientCAs
+		remedy = func(c *declare.Config) { addTo(&c.KeptClientCAs, name) }
 	}
 	if _, used := a.taken[name]; used {
 		a.refuse("%s has the name of another root of the set", f.origin)
 	} else if slices.Contains(listed, name) {
 		a.offer(name, f)
 	} else {
-		a.refuse("%s has no place in the set: add %q to Config.%s", f.origin, name, field)
+		a.refuseUntil(remedy, "%s has no place in the set: add %q to Config.%s", f.origin, name, field)
 	}
-}
-
-// clientTrust has the API server go on trusting every CA of its old bundle. Those that no adopted
-// root holds stay until the next rotation of the clients' CA is done.
-func (a *adopter) clientTrust(origin string, bundle []byte) {
-	certs, err := pki.ParseCertificates(bundle)
-	signer := a.taken[a.Signer(declare.ClientCA)]
-	if err != nil {
-		a.refuse("%s: %w", origin, err)
-	}
-	for _, cert := range certs {
-		held := func(ca string) bool {
-			return a.taken[ca] != nil && holds(a.taken[ca].Data[secretsmanager.DataCACert], cert)
-		}
-		if signer != nil && !slices.ContainsFunc(a.ClientCAs(), held) {
-			signer.Previous = append(signer.Previous, secretsmanager.Material{secretsmanager.DataCACert: pki.EncodeCertificates(cert)})
-		}
-	}
-}
-
-func holds(bundle []byte, cert *x509.Certificate) bool {
-	certs, _ := pki.ParseCertificates(bundle) // what is unreadable holds nothing, and is reported where it is adopted
-	return slices.ContainsFunc(certs, cert.Equal)
 }
 
 // keyless reports whether a CA was adopted without its key.
@@ -152,53 +151,19 @@ func (a *adopter) keyless(ca string) bool {
 // The others are issued anew, to their specs.
 func (a *adopter) leaves(find func(secretsmanager.Spec) *found) {
 	for _, spec := range a.specs {
-		var ca string
-		switch s := spec.(type) {
-		case secretsmanager.CertificateSpec:
-			ca = s.CA
-		case secretsmanager.KubeconfigSpec:
-			ca = s.CA
-		}
-		if a.keyless(ca) {
+		if a.keyless(leafOf(spec).ca) {
 			a.offer(spec.SecretName(), find(spec))
 		}
 	}
-	if a.keyless(declare.EtcdCA) && !a.ExternalEtcd && a.taken[declare.EtcdClient] != nil && a.taken[declare.EtcdServer] == nil {
-		a.refuse("%s has no key, and etcd's own certificates are not there: set Config.ExternalEtcd", a.taken[declare.EtcdCA].origin)
+	took := func(role string) bool {
+		return slices.ContainsFunc(a.specs, func(s secretsmanager.Spec) bool {
+			return declare.RoleOf(s.SecretName()) == role && a.taken[s.SecretName()] != nil
+		})
 	}
-}
-
-// tokens takes a token file, whose users must keep their groups.
-func (a *adopter) tokens(origin string, file []byte) {
-	users := map[string][]string{}
-	for _, user := range a.spec(declare.StaticTokens).(secretsmanager.StaticTokensSpec).Users {
-		users[user.Name] = user.Groups
+	if a.keyless(declare.EtcdCA) && !a.ExternalEtcd && took(declare.EtcdClient) && !took(declare.EtcdServer) {
+		a.refuseUntil(func(c *declare.Config) { c.ExternalEtcd = true },
+			"%s has no key, and etcd's own certificates are not there: set Config.ExternalEtcd", a.taken[declare.EtcdCA].origin)
 	}
-	rows, err := text.Rows(file)
-	if err == nil && rows == nil {
-		return
-	}
-	for i, row := range rows {
-		if len(row) < 3 {
-			continue // the manager reports a malformed file
-		}
-		var groups []string
-		if len(row) > 3 {
-			groups = strings.Split(row[3], ",")
-		}
-		if want, known := users[strings.TrimSpace(row[1])]; !known || !slices.Equal(groupSet(want), groupSet(groups)) {
-			// The row is not quoted: with its columns in another order, that would show the token.
-			a.refuse("%s: the user of row %d would lose its token or its groups: add it to Config.Clients with Token set, and the same User and Groups", origin, i+1)
-			return
-		}
-	}
-	a.offer(declare.StaticTokens, finding(origin, secretsmanager.Material{secretsmanager.DataStaticTokens: file}))
-}
-
-func groupSet(groups []string) []string {
-	_ = declare.ReadList("", &groups, declare.Trimmed) // a list that is too long stays as it is, and matches nothing
-	slices.Sort(groups)
-	return slices.Compact(groups)
 }
 
 // encryption returns the cluster's configuration: the caller's, or else the source's own, which may
@@ -239,30 +204,3 @@ func (a *adopter) parseEncryption(f *found) (encryptionconfig.Config, bool) {
 }
 
 func encrypts(config encryptionconfig.Config) bool { return config.KeyIDs()[0] != "identity" }
-
-// finish returns the adoptions in the order of the specs, once a manager has accepted each of them.
-func (a *adopter) finish() ([]secretsmanager.Adoption, error) {
-	// These take over a duty at once, so a new one would lock out the holders of old certificates.
-	for _, ca := range []string{declare.ClientCA, declare.KubeletCA, declare.EtcdPeerCA} {
-		if _, seen := a.taken[ca]; a.Has(ca) && !seen {
-			a.refuse("the cluster has no %q, and a new one would cut off its peers: leave it out of Config.ExtraCAs, and choose Config.Identities that do not bring it", ca)
-		}
-	}
-	trial, err := secretsmanager.New(secretsmanager.NewMemoryStore())
-	if err != nil {
-		return nil, err
-	}
-	var adoptions []secretsmanager.Adoption
-	for _, spec := range a.specs {
-		if f := a.taken[spec.SecretName()]; f != nil {
-			if _, err := trial.Adopt(context.Background(), f.Adoption); err != nil {
-				a.refuse("%s: %w", f.origin, err)
-			}
-			adoptions = append(adoptions, f.Adoption)
-		}
-	}
-	if err := errors.Join(a.errs...); err != nil {
-		return nil, fmt.Errorf("adoption %w: %w", secretsmanager.ErrRefused, err)
-	}
-	return adoptions, nil
-}

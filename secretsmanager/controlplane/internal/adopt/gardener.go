@@ -12,46 +12,51 @@ import (
 	"github.com/planekeys/planekeys/pki"
 	"github.com/planekeys/planekeys/secretsmanager"
 	"github.com/planekeys/planekeys/secretsmanager/controlplane/internal/declare"
+	"github.com/planekeys/planekeys/secretsmanager/controlplane/internal/machine"
 )
 
-// FromGardener reads the Secrets of a Gardener control plane.
-func FromGardener(config declare.Config, secrets []corev1.Secret, encryption secretsmanager.Material) ([]secretsmanager.Adoption, error) {
-	a, err := newAdopter(config)
-	if err != nil {
-		return nil, err
-	}
+// Gardener returns the source for the Secrets of a Gardener control plane.
+func Gardener(secrets []corev1.Secret) (Source, error) {
 	list, err := secretsOf(secrets, func(s *corev1.Secret) bool {
-		return s.Labels["managed-by"] == "secrets-manager" && s.Labels["manager-identity"] == "gardenlet" || s.Labels["role"] == gardenerEncryptionRole
+		ofGardenlet := s.Labels["managed-by"] == "secrets-manager" && s.Labels["manager-identity"] == "gardenlet"
+		return ofGardenlet || s.Labels["role"] == gardenerEncryptionRole
 	})
 	if err != nil {
-		return nil, err
+		return Source{}, err
 	}
-	g := gardenerSet{a, map[string][]*corev1.Secret{}}
+	byName := map[string][]*corev1.Secret{}
 	for _, name := range slices.Sorted(maps.Keys(list)) {
 		logical := cmp.Or(list[name].Labels["name"], gardenerEncryptionRole)
-		g.byName[logical] = append(g.byName[logical], list[name])
+		byName[logical] = append(byName[logical], list[name])
 	}
+	return Source{
+		outline: gardenerSet{&adopter{}, byName}.outline(list.namespace()),
+		read:    func(a *adopter, encryption secretsmanager.Material) { gardenerSet{a, byName}.read(encryption) },
+	}, nil
+}
+
+func (g gardenerSet) read(encryption secretsmanager.Material) {
 	g.takeCAs()
 
 	const signingKey = "service-account-key"
-	a.require(declare.ServiceAccountKey, labelled(signingKey), g.switched(signingKey, func(s *corev1.Secret) secretsmanager.Material {
+	g.require(declare.ServiceAccountKey, labelled(signingKey), g.switched(signingKey, func(s *corev1.Secret) secretsmanager.Material {
 		return secretsmanager.Material{secretsmanager.DataSigningKey: s.Data["id_rsa"]}
 	}))
-	a.place(declare.SSHKeyPair, g.switched("ssh-keypair", func(s *corev1.Secret) secretsmanager.Material {
+	g.place(declare.SSHKeyPair, g.switched("ssh-keypair", func(s *corev1.Secret) secretsmanager.Material {
 		return secretsmanager.Material{corev1.SSHAuthPrivateKey: s.Data["id_rsa"], secretsmanager.DataAuthorizedKeys: s.Data["id_rsa.pub"]}
 	}))
-	a.place(declare.EncryptionKey, g.encryptionKey(encryption))
+	g.place(declare.EncryptionKey, g.encryptionKey(encryption))
 
 	// Gardener replaces these with no overlap.
 	if s := g.newest("kube-apiserver-static-token", 1); s != nil {
-		a.tokens(secretNamed(s[0].Name), s[0].Data[secretsmanager.DataStaticTokens])
+		g.tokens(secretNamed(s[0].Name), s[0].Data[secretsmanager.DataStaticTokens])
 	}
 	for _, other := range [][2]string{{declare.UsersLogin, "observability-ingress-users"}, {declare.VPNTLSAuth, "vpn-seed-server-tlsauth"}} {
 		if s := g.newest(other[1], 1); s != nil {
-			a.offer(other[0], finding(secretNamed(s[0].Name), s[0].Data))
+			g.offer(other[0], finding(secretNamed(s[0].Name), s[0].Data))
 		}
 	}
-	return a.finish()
+	g.noteLeaves()
 }
 
 // gardenerSet has Gardener's Secrets by their label "name". Their own names have hashes.
@@ -135,11 +140,11 @@ func (g gardenerSet) authority(name string) *found {
 		}
 		return foundCA("", s.Data[secretsmanager.DataCACert], s.Data[secretsmanager.DataCAKey]).Data
 	})
-	// Gardener signs with these as soon as they exist. With the others, the old generation signs the
-	// servers, or the kubelets' client, until the rotation completes and the bundle drops it.
-	if f == nil || f.Previous == nil || name == "ca-client" || name == "ca-front-proxy" || name == "ca-etcd-peer" {
+	if f == nil || f.Previous == nil || g.signsAtOnce(name, f.Previous[0][secretsmanager.DataCACert]) {
 		return f
 	}
+	// The old generation signs the servers, or the kubelets' client, until the rotation completes and
+	// the bundle drops it.
 	current, err := pki.ParseCertificates(f.Data[secretsmanager.DataCACert])
 	completing := err == nil && slices.ContainsFunc(g.byName[name+"-bundle"], func(s *corev1.Secret) bool {
 		bundle, _ := pki.ParseCertificates(s.Data[secretsmanager.DataBundle])
@@ -149,4 +154,18 @@ func (g gardenerSet) authority(name string) *found {
 		f.unswitch()
 	}
 	return f
+}
+
+// signsAtOnce reports whether the new generation of a CA signs before its rotation completes.
+func (g gardenerSet) signsAtOnce(name string, old []byte) bool {
+	switch name {
+	case "ca-client", "ca-front-proxy", "ca-metrics-server":
+		return true
+	case "ca-etcd-peer":
+		// Gardener first rolls the bundle out to etcd's members, which keep their old certificates meanwhile.
+		return !slices.ContainsFunc(g.leavesOf(declare.EtcdPeer), func(s *corev1.Secret) bool {
+			return machine.IssuedUnder(old, machine.ChainIn(s.Data[corev1.TLSCertKey]))
+		})
+	}
+	return false
 }

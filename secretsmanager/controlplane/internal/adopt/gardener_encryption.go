@@ -83,6 +83,9 @@ func (g gardenerSet) encryptionKey(given secretsmanager.Material) *found {
 		g.refuse("%s has a key that is not in %s: adopt once Gardener has finished reconciling", source.origin, f.origin)
 	case inUse[0] != ids[0]:
 		f.unswitch()
+	case len(ids) > 1 && !slices.Contains(inUse, ids[1]) && (given != nil || g.byName[gardenerEncryptionRole] != nil):
+		// Some releases drop the old key when they complete a rotation, and delete its Secret later.
+		f.Previous = nil
 	}
 	return f
 }

@@ -2,9 +2,8 @@ package adopt
 
 import (
 	"errors"
-	"io"
+	"fmt"
 	"io/fs"
-	"regexp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,131 +12,252 @@ import (
 	"github.com/planekeys/planekeys/secretsmanager"
 	"github.com/planekeys/planekeys/secretsmanager/controlplane/internal/declare"
 	"github.com/planekeys/planekeys/secretsmanager/controlplane/internal/machine"
+	"github.com/planekeys/planekeys/secretsmanager/controlplane/internal/staticpod"
 )
 
-const apiServerManifest = "manifests/kube-apiserver.yaml"
+// Kubeadm returns the source for the directories of one cluster, each in the layout of /etc/kubernetes.
+func Kubeadm(dirs []fs.FS) (Source, error) {
+	if len(dirs) == 0 || slices.Contains(dirs, nil) {
+		return Source{}, errors.New("there is no directory to adopt")
+	}
+	return Source{
+		outline: openKubeadm(&adopter{}, dirs).outline(),
+		read:    func(a *adopter, encryption secretsmanager.Material) { openKubeadm(a, dirs).read(encryption) },
+	}, nil
+}
 
-// FromKubeadm reads a directory in the layout of /etc/kubernetes.
-func FromKubeadm(config declare.Config, dir fs.FS, encryption secretsmanager.Material) ([]secretsmanager.Adoption, error) {
-	a, err := newAdopter(config)
-	if err != nil {
-		return nil, err
-	}
-	if dir == nil {
-		return nil, errors.New("there is no directory to adopt")
-	}
-	d := kubeadmDir{a, dir}
-	for _, ca := range []string{declare.CA, declare.FrontProxyCA, declare.EtcdCA} {
-		a.require(ca, machine.BasePath(ca)+".crt", d.authority(ca))
-	}
-	for _, ca := range []string{declare.ClientCA, declare.KubeletCA, declare.EtcdPeerCA} {
-		a.place(ca, d.authority(ca))
-	}
-	if bundle := d.read(machine.ClientCAsFile); bundle != nil {
-		a.clientTrust(machine.ClientCAsFile, bundle)
-	}
-
-	var signingKey, ownEncryption *found
-	if key := d.read(machine.SAKeyFile); key != nil {
-		signingKey = foundSigningKey(machine.SAKeyFile+" with "+machine.SAPublicFile, key, d.read(machine.SAPublicFile))
-	}
-	a.require(declare.ServiceAccountKey, machine.SAKeyFile, signingKey)
-	if key, accepted := d.read(machine.SSHKeyFile), d.read(machine.SSHAuthorityFile); key != nil {
-		a.place(declare.SSHKeyPair, finding(machine.SSHKeyFile+" with "+machine.SSHAuthorityFile,
-			secretsmanager.Material{corev1.SSHAuthPrivateKey: key, secretsmanager.DataAuthorizedKeys: accepted}))
-	} else if accepted != nil {
-		a.require(declare.SSHKeyPair, machine.SSHKeyFile, nil)
-	}
-	if file := d.read(machine.TokensFile); file != nil {
-		a.tokens(machine.TokensFile, file)
-	} else if d.startsWith("token-auth-file") {
-		a.refuse("%s has --token-auth-file: copy that file to %s, so that its tokens are kept", apiServerManifest, machine.TokensFile)
-	}
-
-	if file := d.read(machine.EncryptionFile); file != nil {
-		ownEncryption = finding(machine.EncryptionFile, Encrypted(file))
-	}
-	f := a.encryption(encryption, ownEncryption)
-	if f != nil && ownEncryption == nil && d.startsWith("encryption-provider-config") &&
-		slices.Equal(f.Data[secretsmanager.DataEncryptionConfig], secretsmanager.Unencrypted()[secretsmanager.DataEncryptionConfig]) {
-		a.refuse("%s has --encryption-provider-config, so the cluster is not unencrypted: pass Encrypted with that file", apiServerManifest)
-	}
-	a.place(declare.EncryptionKey, f)
-	a.leaves(d.leaf)
-	d.checkNames()
-	return a.finish()
+// kubeadmCluster is the directories of a cluster. They share the roots.
+type kubeadmCluster struct {
+	*adopter
+	dirs []*kubeadmDir
 }
 
 type kubeadmDir struct {
 	*adopter
-	fs.FS
+	*staticpod.Dir
+	// prefix tells one of several directories from the others in an error.
+	prefix string
+	// machine is its name in Config.Machines, if there are any.
+	machine string
 }
+
+func openKubeadm(a *adopter, dirs []fs.FS) kubeadmCluster {
+	cluster := kubeadmCluster{adopter: a}
+	for i, dir := range dirs {
+		d := &kubeadmDir{adopter: a}
+		if len(dirs) > 1 {
+			d.prefix = fmt.Sprintf("directory %d: ", i+1)
+		}
+		var err error
+		if d.Dir, err = staticpod.Read(dir); err != nil {
+			a.refuse("%s%w", d.prefix, err)
+		}
+		cluster.dirs = append(cluster.dirs, d)
+	}
+	return cluster
+}
+
+func (k kubeadmCluster) read(encryption secretsmanager.Material) {
+	for _, ca := range []string{declare.CA, declare.FrontProxyCA, declare.EtcdCA} {
+		k.require(ca, machine.BasePath(ca)+".crt", k.authority(ca))
+	}
+	for _, ca := range []string{declare.ClientCA, declare.KubeletCA, declare.EtcdPeerCA} {
+		k.place(ca, k.authority(ca))
+	}
+	k.takeKeyPairs()
+	if f := k.agree(secretsmanager.DataStaticTokens, (*kubeadmDir).staticTokens); f != nil {
+		k.tokens(f.origin, f.Data[secretsmanager.DataStaticTokens])
+	}
+	k.place(declare.EncryptionKey, k.encryption(encryption, k.agree(secretsmanager.DataEncryptionConfig, (*kubeadmDir).encryptionConfig)))
+
+	machines := k.matchMachines()
+	k.leaves(func(spec secretsmanager.Spec) *found {
+		for _, d := range k.holders(machines, spec.SecretName()) {
+			if f := d.leaf(spec); f != nil {
+				return f
+			}
+		}
+		return nil
+	})
+	for _, d := range k.dirs {
+		if bundle := d.read(machine.ClientCAsFile); bundle != nil {
+			k.carry(d.prefix+machine.ClientCAsFile, bundle, k.ClientCAs()...)
+		}
+	}
+	k.noteLeaves(machines)
+	for _, d := range machines {
+		d.accountForFlags()
+	}
+}
+
+// holders returns the directories that may have a secret's files.
+func (k kubeadmCluster) holders(machines []*kubeadmDir, secret string) []*kubeadmDir {
+	role := declare.RoleOf(secret)
+	if !declare.PerMachine(role) {
+		return k.dirs
+	}
+	return slices.DeleteFunc(slices.Clone(machines), func(d *kubeadmDir) bool { return d.secret(role) != secret })
+}
+
+// noteLeaves notes the first file that it finds for each leaf. Of an administrator's kubeconfig, the
+// set keeps one, and leaves those of the other machines alone.
+func (k kubeadmCluster) noteLeaves(machines []*kubeadmDir) {
+	for _, spec := range k.specs {
+		secret := spec.SecretName()
+		if role := declare.RoleOf(secret); !declare.PerMachine(role) && role != declare.Admin && role != declare.SuperAdmin {
+			continue
+		}
+		path := pathOf(spec)
+		holders := k.holders(machines, secret)
+		i := slices.IndexFunc(holders, func(d *kubeadmDir) bool { return d.Peek(path) != nil })
+		if i < 0 {
+			continue
+		}
+		origin, file := holders[i].prefix+path, holders[i].Peek(path)
+		if _, ok := spec.(secretsmanager.KubeconfigSpec); ok {
+			k.noteKubeconfig(secret, origin, file, "append it to pki/ca.crt if it may also sign clients, or take it out of the kubeconfig")
+		} else {
+			k.noteCertificate(secret, origin, file)
+		}
+	}
+}
+
+// pathOf returns the path of a leaf's certificate or kubeconfig.
+func pathOf(spec secretsmanager.Spec) string {
+	role := declare.RoleOf(spec.SecretName())
+	if _, ok := spec.(secretsmanager.KubeconfigSpec); ok {
+		return machine.ConfPath(role)
+	}
+	return machine.BasePath(role) + ".crt"
+}
+
+// agree returns what the first directory has under a data key, and refuses any that has something
+// else there. If none has that key, it returns what the first one has of the secret.
+func (k kubeadmCluster) agree(key string, find func(*kubeadmDir) *found) *found {
+	var chosen *found
+	for _, d := range k.dirs {
+		switch f := find(d); {
+		case f == nil:
+		case chosen == nil || chosen.Data[key] == nil && f.Data[key] != nil:
+			chosen = f
+		case f.Data[key] != nil && !sameKeys(chosen.Data[key], f.Data[key]):
+			k.refuse("%s differs from %s: pass the directories of one cluster, and finish any change that is under way", f.origin, chosen.origin)
+		}
+	}
+	return chosen
+}
+
+func sameKeys(one, other []byte) bool {
+	return slices.Equal(keysOrTokensIn(one), keysOrTokensIn(other))
+}
+
+func keysOrTokensIn(file []byte) []string {
+	if keys := machine.KeysIn(file); keys != nil {
+		return keys
+	}
+	return machine.TokensIn(file)
+}
+
+func (k kubeadmCluster) authority(name string) *found {
+	chosen := k.agree(secretsmanager.DataCAKey, func(d *kubeadmDir) *found { return d.authority(name) })
+	if chosen == nil || len(k.dirs) == 1 {
+		return chosen
+	}
+	signer := machine.KeysIn(chosen.Data[secretsmanager.DataCACert])
+	for _, d := range k.dirs {
+		path := machine.BasePath(name) + ".crt"
+		bundle := d.Peek(path)
+		if bundle == nil || len(signer) == 0 {
+			continue
+		}
+		if machine.Lacks(machine.KeysIn(bundle), signer[:1]) {
+			k.refuse("%s lacks the CA of %s: pass the directories of one cluster", d.prefix+path, chosen.origin)
+		} else {
+			k.carry(d.prefix+path, bundle, name)
+		}
+	}
+	return chosen
+}
+
+func (k kubeadmCluster) takeKeyPairs() {
+	signingKey := k.agree(secretsmanager.DataSigningKey, func(d *kubeadmDir) *found {
+		key := d.read(machine.SAKeyFile)
+		if key == nil {
+			return nil
+		}
+		return foundSigningKey(d.prefix+machine.SAKeyFile+" with "+machine.SAPublicFile, key, d.read(machine.SAPublicFile))
+	})
+	k.require(declare.ServiceAccountKey, machine.SAKeyFile, signingKey)
+	if signingKey != nil {
+		for _, d := range k.dirs {
+			d.carryPublicKeys(signingKey)
+		}
+	}
+
+	ssh := k.agree(corev1.SSHAuthPrivateKey, func(d *kubeadmDir) *found {
+		key, accepted := d.read(machine.SSHKeyFile), d.read(machine.SSHAuthorityFile)
+		if key == nil && accepted == nil {
+			return nil
+		}
+		return finding(d.prefix+machine.SSHKeyFile+" with "+machine.SSHAuthorityFile,
+			secretsmanager.Material{corev1.SSHAuthPrivateKey: key, secretsmanager.DataAuthorizedKeys: accepted})
+	})
+	if ssh != nil && ssh.Data[corev1.SSHAuthPrivateKey] == nil {
+		k.require(declare.SSHKeyPair, machine.SSHKeyFile, nil)
+	} else {
+		k.place(declare.SSHKeyPair, ssh)
+	}
+}
+
+// secret returns the name of a role's Secret for this directory's machine.
+func (d *kubeadmDir) secret(role string) string { return declare.SecretName(role, d.machine) }
 
 // read returns nil for a missing file. An empty or unreadable one is refused, since taking it for
 // absent would make a CA keyless.
-func (d kubeadmDir) read(path string) []byte {
-	var data []byte
-	file, err := d.Open(path)
-	if err == nil {
-		data, err = io.ReadAll(io.LimitReader(file, machine.MaxFileSize+1))
-		_ = file.Close()
-	}
+func (d *kubeadmDir) read(path string) []byte {
+	data, err := staticpod.ReadFile(d.FS, path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 	case err != nil:
-		d.refuse("%s: %w", path, err)
-	case len(data) > machine.MaxFileSize:
-		d.refuse("%s is over the limit of 1 MiB", path)
+		d.refuse("%s%w", d.prefix, err)
 	case len(data) == 0 && path != machine.TokensFile:
-		d.refuse("%s is empty", path)
+		d.refuse("%s is empty", d.prefix+path)
 	default:
 		return data
 	}
 	return nil
 }
 
-// startsWith reports whether the API server's static pod has a flag, outside a comment.
-func (d kubeadmDir) startsWith(flag string) bool {
-	return regexp.MustCompile(`(?m)^[^#\n]*--` + flag + `[="'\s]`).Match(d.read(apiServerManifest))
-}
-
-func (d kubeadmDir) authority(name string) *found {
+func (d *kubeadmDir) authority(name string) *found {
 	base := machine.BasePath(name)
 	switch cert, key := d.read(base+".crt"), d.read(base+".key"); {
 	case key != nil && cert != nil:
-		return foundCA(base+".crt with "+base+".key", cert, key)
+		return foundCA(d.prefix+base+".crt with "+base+".key", cert, key)
 	case cert != nil:
-		return foundCA(base+".crt", cert, nil)
+		return foundCA(d.prefix+base+".crt", cert, nil)
 	case key != nil && slices.Contains(declare.ExtraCAs(), name):
-		d.require(name, base+".crt", nil)
+		d.require(name, d.prefix+base+".crt", nil)
 	}
 	return nil
 }
 
 // leaf returns nil for a credential that is not there, or that a kubeconfig only refers to.
-func (d kubeadmDir) leaf(spec secretsmanager.Spec) *found {
-	if _, ok := spec.(secretsmanager.KubeconfigSpec); ok {
-		path := machine.ConfPath(spec.SecretName())
-		return d.embedded(path, d.read(path))
-	}
-	base := machine.BasePath(spec.SecretName())
-	if cert := d.read(base + ".crt"); cert != nil {
-		return foundLeaf(base+".crt with "+base+".key", cert, d.read(base+".key"))
-	}
-	return nil
-}
-
-// embedded returns the client certificate of a kubeconfig, or nil.
-func (a *adopter) embedded(origin string, file []byte) *found {
+func (d *kubeadmDir) leaf(spec secretsmanager.Spec) *found {
+	path := pathOf(spec)
+	file := d.read(path)
 	if file == nil {
 		return nil
 	}
+	if _, ok := spec.(secretsmanager.KubeconfigSpec); !ok {
+		keyPath := machine.BasePath(declare.RoleOf(spec.SecretName())) + ".key"
+		return foundLeaf(d.prefix+path+" with "+keyPath, file, d.read(keyPath))
+	}
 	info, err := kubeconfig.Inspect(file)
 	if err != nil {
-		a.refuse("%s: %w", origin, err)
+		d.refuse("%s: %w", d.prefix+path, err)
 	}
 	if err != nil || info.Certificate == nil {
 		return nil
 	}
-	return foundLeaf(origin, info.User.CertPEM, info.User.KeyPEM)
+	return foundLeaf(d.prefix+path, info.User.CertPEM, info.User.KeyPEM)
 }

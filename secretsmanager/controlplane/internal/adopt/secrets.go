@@ -38,3 +38,19 @@ func (l secretList) pair(name, first, second string, as func(origin string, firs
 	}
 	return as(secretNamed(name), l[name].Data[first], l[name].Data[second])
 }
+
+// data returns one value of a Secret, or nil.
+func (l secretList) data(name, key string) []byte {
+	if l[name] == nil {
+		return nil
+	}
+	return l[name].Data[key]
+}
+
+// namespace returns that of the Secrets, or "" if there are none.
+func (l secretList) namespace() string {
+	for _, s := range l {
+		return s.Namespace
+	}
+	return ""
+}

@@ -24,7 +24,8 @@ type Role = struct {
 	Validity      time.Duration
 }
 
-// applyRoles changes the finished specs as Config.Roles asks.
+// applyRoles changes the finished specs as Config.Roles asks. In sorted order a role comes before
+// ROLE.MACHINE, so a machine's own entry wins.
 func (b *builder) applyRoles() error {
 	for _, name := range slices.Sorted(maps.Keys(b.Roles)) {
 		if err := b.applyRole(name, b.Roles[name]); err != nil {
@@ -39,12 +40,31 @@ func (b *builder) applyRole(name string, role Role) error {
 	if err != nil {
 		return err
 	}
-	i := slices.IndexFunc(b.specs, func(spec secretsmanager.Spec) bool { return spec.SecretName() == name })
-	if i < 0 {
-		return errors.New("the set has no secret of that name")
+	if server, err := hostname.ParseEndpoint(role.Server); err == nil && PerMachine(name) && len(b.Machines) > 1 {
+		if i := slices.IndexFunc(b.Machines, func(m Machine) bool { return m.Address == server.Host }); i >= 0 {
+			return fmt.Errorf("field Server: every machine would depend on %q: remove it, or move it to the role %q", b.Machines[i].Name, SecretName(name, b.Machines[i].Name))
+		}
 	}
-	b.specs[i], err = withRole(b.specs[i], role)
-	return err
+	found := false
+	for i, spec := range b.specs {
+		if spec.SecretName() != name && RoleOf(spec.SecretName()) != name {
+			continue
+		}
+		found = true
+		if b.specs[i], err = withRole(spec, role); err != nil {
+			return err
+		}
+	}
+	if !found {
+		return errors.New("the set has no secret of that name: correct the name, or remove the entry")
+	}
+	return nil
+}
+
+// FrontProxyUser returns the name with which the plane's API server vouches for users.
+func (p *Plane) FrontProxyUser() string {
+	own, shared := p.Roles[p.SecretName(FrontProxyClient)], p.Roles[FrontProxyClient]
+	return cmp.Or(hostname.Trim(own.User), hostname.Trim(shared.User), p.Set.FrontProxyClient.Name)
 }
 
 func readRole(role Role) (Role, error) {

@@ -92,7 +92,7 @@ func (f flagger) apiServer() []string {
 		f.cert("proxy-client-cert-file", declare.FrontProxyClient),
 		f.key("proxy-client-key-file", declare.FrontProxyClient),
 		f.cert("requestheader-client-ca-file", declare.FrontProxyCA),
-		"--requestheader-allowed-names=" + f.Set.FrontProxyClient.Name,
+		"--requestheader-allowed-names=" + f.FrontProxyUser(),
 		"--requestheader-username-headers=X-Remote-User",
 		"--requestheader-group-headers=X-Remote-Group",
 		"--requestheader-extra-headers-prefix=X-Remote-Extra-",

@@ -78,7 +78,10 @@ func (s *Set) check(dir string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return versions, s.owner.check(dir)
+	if err := s.owner.check(dir); err != nil {
+		return nil, err
+	}
+	return versions, checkManifests(os.DirFS(dir), s.Files)
 }
 
 // changedIn returns the files that dir does not have as they should be.
