@@ -11,13 +11,14 @@ import (
 	"github.com/planekeys/planekeys/internal/testenv"
 )
 
+// documentationAddress is advertised where the server is on loopback, which kubeadm refuses. Nothing dials it.
+const documentationAddress = "192.0.2.10"
+
 // kubeadmConfig states all that kubeadm would otherwise look up on the machine or the internet.
-// kubeadm does not advertise loopback, so that address is one reserved for documentation. It ends up
-// in some kubeconfigs, which the tests use only with the server replaced.
 const kubeadmConfig = `apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
 localAPIEndpoint:
-  advertiseAddress: 192.0.2.10
+  advertiseAddress: ` + documentationAddress + `
 nodeRegistration:
   name: control-plane
   criSocket: unix:///nonexistent/cri.sock
@@ -32,8 +33,15 @@ controlPlaneEndpoint: %s
 // it looks for kubeconfigs.
 func (s apiServer) kubeadm(t testing.TB, args ...string) string {
 	t.Helper()
-	root := filepath.Dir(filepath.Dir(s.dir))
-	config := fmt.Sprintf(kubeadmConfig, run(t, "kubeadm", "version", "--output=short"), s.address)
+	return runKubeadmIn(t, filepath.Dir(filepath.Dir(s.dir)), kubeadmConfigFor(t, s.address), args...)
+}
+
+func kubeadmConfigFor(t testing.TB, endpoint string) string {
+	return fmt.Sprintf(kubeadmConfig, run(t, "kubeadm", "version", "--output=short"), endpoint)
+}
+
+func runKubeadmIn(t testing.TB, root, config string, args ...string) string {
+	t.Helper()
 	require.NoError(t, os.WriteFile(filepath.Join(root, "kubeadm.yaml"), []byte(config), 0o600))
 	args = append(args, "--rootfs="+root, "--config=/kubeadm.yaml")
 	if os.Geteuid() != 0 { // --rootfs is a chroot

@@ -3,6 +3,7 @@ package controlplane_test
 import (
 	"context"
 	"fmt"
+	"io/fs"
 	"log"
 	"os"
 
@@ -25,15 +26,14 @@ func ExampleFromKubeadm() {
 		log.Fatal(err)
 	}
 
-	config := controlplane.Config{
-		Endpoint:  "api.example.com:6443",
-		NodeName:  "node-1",
-		Hosts:     []string{"192.0.2.10"}, // the advertise address and certSANs
-		EtcdHosts: []string{"192.0.2.10"},
-	}
-	adoptions, err := controlplane.FromKubeadm(config, os.DirFS("/etc/kubernetes"), secretsmanager.Unencrypted())
+	dir := os.DirFS("/etc/kubernetes")
+	config, err := controlplane.ConfigFromKubeadm(dir)
 	if err != nil {
-		log.Fatal(err) // names each file and each field of Config to fix
+		log.Fatal(err)
+	}
+	adoptions, err := controlplane.FromKubeadm(config, dir, secretsmanager.Unencrypted())
+	if err != nil {
+		log.Fatal(err) // names each file to fix
 	}
 	plan, err := manager.Adopt(ctx, adoptions...)
 	if err != nil {
@@ -42,20 +42,43 @@ func ExampleFromKubeadm() {
 	fmt.Println(plan)
 }
 
+func ExampleFromKubeadmMachines() {
+	dirs := []fs.FS{os.DirFS("copies/cp1"), os.DirFS("copies/cp2"), os.DirFS("copies/cp3")}
+	config, err := controlplane.ConfigFromKubeadm(dirs...)
+	if err != nil {
+		log.Fatal(err)
+	}
+	adoptions, err := controlplane.FromKubeadmMachines(config, dirs, secretsmanager.Unencrypted())
+	fmt.Println(len(config.Machines), len(adoptions), err)
+}
+
 func ExampleFromGardener() {
 	var secrets corev1.SecretList // all Secrets of the control plane's namespace
 
-	config := controlplane.Config{
-		Endpoint:   "api.demo.example.com",
-		Namespace:  "shoot--dev--demo",
-		Identities: controlplane.Gardener,
-		Tunnel:     controlplane.ReversedVPN,
-		ExtraCAs:   []string{controlplane.ClientCA, controlplane.EtcdPeerCA},
-		KeptCAs:    []string{"ca-istio-basic-auth-server"},
-		Clients:    []controlplane.Client{{Name: "health-check", Token: true}},
+	config, err := controlplane.ConfigFromGardener(secrets.Items)
+	if err != nil {
+		log.Fatal(err)
 	}
 	adoptions, err := controlplane.FromGardener(config, secrets.Items, nil)
 	fmt.Println(len(adoptions), err)
+}
+
+// Before 1.29, kubeadm put its administrator into system:masters.
+func ExampleRole() {
+	config := controlplane.Config{Endpoint: "api.example.com:6443", Roles: map[string]controlplane.Role{
+		"admin":          {User: "kubernetes-admin", Groups: []string{"system:masters"}},
+		"kube-scheduler": {Server: "192.0.2.10:6443"},
+	}}
+	specs, err := controlplane.Specs(config)
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, spec := range specs {
+		if login, ok := spec.(secretsmanager.KubeconfigSpec); ok && config.Roles[login.Name].User != "" {
+			fmt.Println(login.Name, login.Organizations)
+		}
+	}
+	// Output: admin [system:masters]
 }
 
 // An intermediate from your organisation's root becomes the cluster's CA. A self-signed CA is

@@ -1,9 +1,11 @@
 package adopt
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -35,10 +37,19 @@ func gardenerRole(name string) string {
 func (g gardenerSet) leavesOf(role string) (leaves []*corev1.Secret) {
 	for _, name := range slices.Sorted(maps.Keys(g.byName)) {
 		if gardenerRole(name) == role {
-			leaves = append(leaves, g.newest(name, 1)...)
+			leaves = append(leaves, slices.MaxFunc(g.byName[name], func(a, b *corev1.Secret) int {
+				return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), issued(a).Compare(issued(b)))
+			}))
 		}
 	}
 	return leaves
+}
+
+func issued(s *corev1.Secret) time.Time {
+	if chain := machine.ChainIn(s.Data[corev1.TLSCertKey]); chain != nil {
+		return chain[0].NotBefore
+	}
+	return time.Time{}
 }
 
 func (g gardenerSet) noteLeaves() {
