@@ -74,7 +74,7 @@ func run(ctx context.Context, args []string, out, usage io.Writer) error {
 	if o.plan {
 		showAdopted(plan, adopted)
 		_, err = fmt.Fprint(out, plan)
-		return err
+		return errors.Join(err, adviseOnManifests(o, out))
 	}
 
 	changes := slices.ContainsFunc(plan.Steps, func(step secretsmanager.Step) bool { return step.Action != secretsmanager.ActionKeep })

@@ -18,32 +18,28 @@ func (a *adopter) tokens(origin string, file []byte) {
 	for _, user := range a.spec(declare.StaticTokens).(secretsmanager.StaticTokensSpec).Users {
 		users[user.Name] = user.Groups
 	}
-	rows, err := text.Rows(file)
-	if err == nil && rows == nil {
+	rows, err := text.Tokens(file)
+	if err != nil {
+		a.refuse("%s: %w", origin, err)
+	}
+	if len(rows) == 0 {
 		return
 	}
 	whole := true
-	for i, row := range rows {
-		// The manager reports a short row, and the API server passes over one with no token.
-		if len(row) < 3 || row[0] == "" {
-			continue
-		}
-		client := declare.Client{User: strings.TrimSpace(row[1]), Token: true}
-		if len(row) > 3 {
-			client.Groups = groupSet(strings.Split(row[3], ","))
-		}
+	for _, row := range rows {
+		client := declare.Client{User: row.User, Groups: groupSet(row.Groups), Token: true}
 		groups, known := users[client.User]
 		if known && slices.Equal(groupSet(groups), client.Groups) {
 			continue
 		}
 		if !known {
-			client.Name = a.nameForToken(client.User, i+1)
+			client.Name = a.nameForToken(client.User, row.Number)
 			users[client.User] = client.Groups
 			a.fixes = append(a.fixes, addClient(client))
 		}
 		if whole {
 			// The row is not quoted: with its columns in another order, that would show the token.
-			a.refuse("%s: the user of row %d would lose its token or its groups: add it to Config.Clients with Token set, and the same User and Groups", origin, i+1)
+			a.refuse("%s: the user of row %d would lose its token or its groups: add it to Config.Clients with Token set, and the same User and Groups", origin, row.Number)
 		}
 		whole = false
 	}

@@ -152,13 +152,10 @@ func Lacks(have, wanted []string) bool {
 }
 
 func tokensByUser(file []byte) map[string][]string {
-	rows, _ := text.Rows(file) // a damaged file has no tokens
+	rows, _ := text.Tokens(file) // a damaged file has no tokens
 	tokens := map[string][]string{}
 	for _, row := range rows {
-		if len(row) > 1 {
-			user := strings.TrimSpace(row[1])
-			tokens[user] = append(tokens[user], strings.TrimSpace(row[0]))
-		}
+		tokens[row.User] = append(tokens[row.User], row.Token)
 	}
 	return tokens
 }

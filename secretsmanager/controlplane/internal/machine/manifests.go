@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -126,12 +127,13 @@ func (c *manifestCheck) refuseBundleAsSigner(file staticpod.File, bundle string)
 }
 
 func (c *manifestCheck) remedy(flag staticpod.Flag, path string) string {
+	podPath, mounted := c.dir.PodPath(flag.Component, path)
+	remedy := fmt.Sprintf("set --%s=%s", flag.Name, podPath)
 	if strings.HasSuffix(flag.Name, "kubeconfig") || strings.HasSuffix(flag.Name, "config-file") {
-		return fmt.Sprintf("have that kubeconfig refer to %s as its certificate-authority", c.dir.HostPath(path))
+		remedy = fmt.Sprintf("have that kubeconfig refer to %s as its certificate-authority", podPath)
 	}
-	remedy := fmt.Sprintf("set --%s=%s", flag.Name, c.dir.HostPath(path))
-	if !strings.HasPrefix(path, "pki/") {
-		remedy += fmt.Sprintf(", and mount the directory %s in the pod", c.dir.HostPath(""))
+	if !mounted {
+		remedy += fmt.Sprintf(", and mount the directory %s in the pod", filepath.Dir(podPath))
 	}
 	return remedy
 }

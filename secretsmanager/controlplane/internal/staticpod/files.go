@@ -2,6 +2,7 @@ package staticpod
 
 import (
 	"io/fs"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -128,4 +129,18 @@ func (d *Dir) Peek(name string) []byte {
 		return nil
 	}
 	return data
+}
+
+// PodPath returns where a component's container sees a file of the directory. If no volume holds the
+// file, it returns the path on the host, and false.
+func (d *Dir) PodPath(component, name string) (podPath string, mounted bool) {
+	mounts := d.pods[component].mounts
+	for _, hostPath := range []string{d.HostPath(name), d.HostPath(d.resolve(name))} {
+		for _, mountPath := range slices.Sorted(maps.Keys(mounts)) {
+			if rest, ok := strings.CutPrefix(hostPath+"/", mounts[mountPath]+"/"); ok {
+				return path.Join(mountPath, rest), true
+			}
+		}
+	}
+	return d.HostPath(name), false
 }
