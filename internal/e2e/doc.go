@@ -1,6 +1,6 @@
 // Package e2e holds the tests in which real programs judge the library as a whole: etcd,
-// kube-apiserver, kube-controller-manager, kubeadm, ssh-keygen, htpasswd and the go command.
+// kube-apiserver, kube-controller-manager, kubelet, kubeadm, ssh-keygen, htpasswd and the go command.
 //
-// Every server listens on loopback alone, and every client dials nothing else.
+// Every server listens on loopback or in a network of the test's own, and every client dials nothing else.
 // "make programs" installs the programs, and "make fleet" runs the fleet benchmark.
 package e2e

@@ -2,13 +2,13 @@ package e2e_test
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/tls"
 	"fmt"
 	"io"
 	"maps"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -126,7 +126,7 @@ func (l *load) visit(client *loadClient, server int) {
 		}
 		return err == nil
 	}
-	name := "load-" + strconv.Itoa(l.requests)
+	name := "load-" + strings.ToLower(rand.Text())
 	if request(http.MethodPost, "", fmt.Sprintf(`{"metadata":{"name":%q},"stringData":{"value":%[1]q}}`, name)) {
 		l.latest[server], l.created = name, append(l.created, name)
 	}

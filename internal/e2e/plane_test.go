@@ -31,6 +31,8 @@ type component struct {
 	flags                 []string
 	process               *testenv.Process
 	starts                int
+	// host is nil for a program that runs on the test's own loopback.
+	host *testenv.Host
 }
 
 func (c *component) file(path string) string { return filepath.Join(c.dir, path) }
@@ -45,7 +47,11 @@ func (c *component) start(t testing.TB) {
 	if c.process != nil {
 		c.process.Kill()
 	}
-	c.process = testenv.Start(t, testenv.Program(t, c.program), c.flags...)
+	start := testenv.Start
+	if c.host != nil {
+		start = c.host.Start
+	}
+	c.process = start(t, testenv.Program(t, c.program), c.flags...)
 	c.starts++
 }
 
