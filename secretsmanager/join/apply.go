@@ -16,9 +16,11 @@ import (
 	"k8s.io/client-go/kubernetes"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/clientcmd"
-	"k8s.io/client-go/util/retry"
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 )
+
+// versionsAnnotation of cluster-info has the latest [Cluster.Versions] that were applied.
+const versionsAnnotation = "planekeys.dev/ca-versions"
 
 // Apply sets up the cluster's side of joining: the objects of [RBAC], a Secret for each token, and
 // cluster-info. The client must be an administrator's.
@@ -41,9 +43,13 @@ func Apply(ctx context.Context, client kubernetes.Interface, cluster Cluster, to
 	core := client.CoreV1()
 	lostRace := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
 	backoff := wait.Backoff{Steps: 10, Duration: 10 * time.Millisecond, Factor: 1.5, Jitter: 1}
-	err = retry.OnError(backoff, lostRace, func() error {
+	err = retryOn(backoff, lostRace, func() error {
 		// This is read before the tokens, so that its version also stands for the tokens that others have signed with.
 		info, err := readInfo(ctx, core, cluster)
+		if err != nil {
+			return err
+		}
+		versions, err := cluster.advanceVersions([]byte(info.Annotations[versionsAnnotation]), "the annotation "+versionsAnnotation+" of cluster-info")
 		if err != nil {
 			return err
 		}
@@ -55,6 +61,7 @@ func Apply(ctx context.Context, client kubernetes.Interface, cluster Cluster, to
 		if err != nil {
 			return err
 		}
+		metav1.SetMetaDataAnnotation(&next.ObjectMeta, versionsAnnotation, string(versions))
 		return writeInfo(ctx, core.ConfigMaps(metav1.NamespacePublic), info, next)
 	})
 	if err != nil {
@@ -63,11 +70,11 @@ func Apply(ctx context.Context, client kubernetes.Interface, cluster Cluster, to
 	return applyRBAC(ctx, client.RbacV1())
 }
 
-// readInfo returns the stored cluster-info, or nil if there is none. It refuses that of another cluster.
+// readInfo returns the stored cluster-info, or an empty one with no name. It refuses that of another cluster.
 func readInfo(ctx context.Context, core coreclient.CoreV1Interface, cluster Cluster) (*corev1.ConfigMap, error) {
 	info, err := core.ConfigMaps(metav1.NamespacePublic).Get(ctx, bootstrapapi.ConfigMapClusterInfo, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		return nil, nil
+		return &corev1.ConfigMap{}, nil
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read cluster-info: %w", err)
@@ -100,20 +107,21 @@ func publishedCAs(info *corev1.ConfigMap) Certificates {
 	return cas
 }
 
-// writeInfo replaces the kubeconfig and the signatures, and keeps whatever else others have added.
+// writeInfo replaces the kubeconfig, the signatures and the versions, and keeps whatever others have added.
 func writeInfo(ctx context.Context, configMaps coreclient.ConfigMapInterface, stored, next *corev1.ConfigMap) (err error) {
-	if stored == nil {
+	for key, value := range stored.Data {
+		if key != bootstrapapi.KubeConfigKey && !strings.HasPrefix(key, bootstrapapi.JWSSignatureKeyPrefix) {
+			next.Data[key] = value
+		}
+	}
+	versions := next.Annotations[versionsAnnotation]
+	switch {
+	case stored.Name == "":
 		_, err = configMaps.Create(ctx, next, metav1.CreateOptions{})
-	} else {
-		for key, value := range stored.Data {
-			if key != bootstrapapi.KubeConfigKey && !strings.HasPrefix(key, bootstrapapi.JWSSignatureKeyPrefix) {
-				next.Data[key] = value
-			}
-		}
-		if !maps.Equal(stored.Data, next.Data) {
-			stored.Data = next.Data
-			_, err = configMaps.Update(ctx, stored, metav1.UpdateOptions{})
-		}
+	case !maps.Equal(stored.Data, next.Data) || stored.Annotations[versionsAnnotation] != versions:
+		stored.Data = next.Data
+		metav1.SetMetaDataAnnotation(&stored.ObjectMeta, versionsAnnotation, versions)
+		_, err = configMaps.Update(ctx, stored, metav1.UpdateOptions{})
 	}
 	if err != nil {
 		return fmt.Errorf("write cluster-info: %w", err)

@@ -1,6 +1,7 @@
 package join_test
 
 import (
+	"context"
 	"errors"
 	"net/http"
 	"slices"
@@ -14,12 +15,16 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/fake"
 	"k8s.io/client-go/rest"
+	clienttesting "k8s.io/client-go/testing"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/cluster-bootstrap/token/jws"
 
 	"github.com/planekeys/planekeys/internal/testenv"
+	"github.com/planekeys/planekeys/secretsmanager"
 	"github.com/planekeys/planekeys/secretsmanager/join"
 )
 
@@ -185,6 +190,15 @@ func TestApply(t *testing.T) {
 		assert.Equal(t, before["kubeconfig"], info(t)["kubeconfig"])
 	})
 
+	t.Run("an earlier phase is refused", func(t *testing.T) {
+		apply(t, atVersion(cluster, 4))
+		apply(t, cluster) // one with no versions keeps the record
+		before, switched := info(t), atVersion(cluster, 3)
+		switched.CAs = slices.Concat(cluster.CAs, certificatesOf(newCA(t, "dropped")))
+		require.ErrorIs(t, join.Apply(ctx, server.Client, switched), secretsmanager.ErrRefused)
+		assert.Equal(t, before, info(t))
+	})
+
 	t.Run("racing callers lose no signature", func(t *testing.T) {
 		tokens := []join.Token{newToken(t), newToken(t), newToken(t), newToken(t)}
 		var callers sync.WaitGroup
@@ -209,4 +223,13 @@ func TestApply(t *testing.T) {
 		assert.NotEqual(t, token, reuse("pool b", time.Hour))
 		assert.NotEqual(t, token, reuse("pool a", 3*time.Hour))
 	})
+}
+
+func TestApplyReportsARequestThatTimedOut(t *testing.T) {
+	client := fake.NewClientset()
+	client.PrependReactor("create", "configmaps", func(clienttesting.Action) (bool, runtime.Object, error) {
+		return true, nil, context.DeadlineExceeded
+	})
+	cluster := join.Cluster{Server: "api.example.com", CAs: certificatesOf(newCA(t, "ca"))}
+	require.ErrorIs(t, join.Apply(t.Context(), client, cluster), context.DeadlineExceeded)
 }

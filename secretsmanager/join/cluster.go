@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/planekeys/planekeys/kubeconfig"
 	"github.com/planekeys/planekeys/pki"
@@ -27,6 +28,9 @@ type Cluster struct {
 	// certificates, as a cross certificate is. Both default to the first of CAs.
 	ClientSigner  Certificates `json:"clientSigner,omitempty"`
 	ServingSigner Certificates `json:"servingSigner,omitempty"`
+	// Versions are those of the CAs in the store. By them [Apply] and [UpdateKubelet] refuse a Cluster
+	// that is older than one they have had, with [secretsmanager.ErrRefused].
+	Versions map[string]secretsmanager.Version `json:"versions,omitempty"`
 }
 
 // ClusterOf returns the Cluster of a control plane, from a result for its specs.
@@ -35,9 +39,13 @@ func ClusterOf(config controlplane.Config, result *secretsmanager.Result) (Clust
 	if err != nil {
 		return Cluster{}, err
 	}
+	versions := map[string]secretsmanager.Version{}
 	read := func(ca, key string) (certs Certificates) {
 		if err == nil {
 			certs, err = certificatesOf(result, ca, key)
+		}
+		if err == nil {
+			versions[ca] = secretsmanager.Inspect(result.Secret(ca), time.Time{}).Version
 		}
 		return certs
 	}
@@ -47,6 +55,7 @@ func ClusterOf(config controlplane.Config, result *secretsmanager.Result) (Clust
 		CallerCAs:     read(nodes.Callers, secretsmanager.DataBundle),
 		ClientSigner:  read(nodes.ClientSigner, secretsmanager.DataCACert),
 		ServingSigner: read(nodes.ServingSigner, secretsmanager.DataCACert),
+		Versions:      versions,
 	}
 	if err != nil {
 		return Cluster{}, err

@@ -33,6 +33,8 @@ func TestClusterOfFollowsThePhases(t *testing.T) {
 	assert.ElementsMatch(t, trust.CAs, switched.CAs)
 	assert.Equal(t, next, switched.ClientSigner[:1])
 	assert.Equal(t, next, switched.ServingSigner[:1])
+	assert.True(t, done.Versions["ca"].After(switched.Versions["ca"]))
+	done.Versions = nil
 	assert.Equal(t, join.Cluster{Server: trust.Server, CAs: next, CallerCAs: next, ClientSigner: next, ServingSigner: next}, done)
 }
 

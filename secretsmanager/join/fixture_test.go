@@ -26,6 +26,7 @@ import (
 	"k8s.io/client-go/util/certificate"
 
 	"github.com/planekeys/planekeys/pki"
+	"github.com/planekeys/planekeys/secretsmanager"
 	"github.com/planekeys/planekeys/secretsmanager/join"
 )
 
@@ -40,6 +41,11 @@ func certificatesOf(cas ...*pki.CA) (certs join.Certificates) {
 		certs = append(certs, ca.X509())
 	}
 	return certs
+}
+
+func atVersion(cluster join.Cluster, counter uint64) join.Cluster {
+	cluster.Versions = map[string]secretsmanager.Version{"ca": {Lineage: "LINEAGE", Counter: counter}}
+	return cluster
 }
 
 func newToken(t testing.TB) join.Token {

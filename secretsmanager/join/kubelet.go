@@ -1,10 +1,12 @@
 package join
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -22,8 +24,9 @@ var ErrTokenNeeded = errors.New("the node needs a bootstrap token")
 
 // The files that UpdateKubelet keeps for itself in [Kubelet.Dir].
 const (
-	lockFile    = ".planekeys-kubelet-lock"
-	restartFile = ".planekeys-kubelet-restart" // exists from the first change until the kubelet has restarted
+	lockFile     = ".planekeys-kubelet-lock"
+	restartFile  = ".planekeys-kubelet-restart"       // exists from the first change until the kubelet has restarted
+	versionsFile = ".planekeys-kubelet-versions.json" // has the latest Cluster.Versions
 )
 
 // Kubelet says where a kubelet has its files, and how to restart it. The paths default to kubeadm's.
@@ -178,7 +181,7 @@ func (u *update) restartIfDue(ctx context.Context) error {
 }
 
 func (u *update) writeIfChanged(path string, data []byte, mode fs.FileMode) error {
-	if old, err := os.ReadFile(path); err == nil && string(old) == string(data) {
+	if old, err := readIfPresent(path); err == nil && bytes.Equal(old, data) {
 		return nil
 	}
 	if target, err := filepath.EvalSymlinks(path); err == nil {
@@ -198,11 +201,17 @@ func isAbsent(path string) bool {
 	return errors.Is(err, fs.ErrNotExist)
 }
 
-// readIfPresent returns nil for a file that does not exist.
+// readIfPresent returns nil for a file that does not exist. It reads no more than it takes for the
+// parsers to refuse a file as over their limit.
 func readIfPresent(path string) ([]byte, error) {
-	data, err := os.ReadFile(path)
+	const limit = 1 << 20
+	file, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
-	return data, err
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return io.ReadAll(io.LimitReader(file, limit+1))
 }

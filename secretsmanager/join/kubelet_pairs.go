@@ -13,6 +13,7 @@ import (
 	"github.com/go-logr/logr"
 	certificatesv1 "k8s.io/api/certificates/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/certificate"
 
@@ -175,7 +176,11 @@ func (u *update) renewClient(ctx context.Context, conf *kubeconfigFile, old *pai
 		return nil, fmt.Errorf("the API server refuses the certificate from %q that ends at %s, so %w",
 			old.leaf.Issuer, old.leaf.NotAfter.Format(time.RFC3339), ErrTokenNeeded)
 	}
-	next, err = u.request(ctx, conf.cluster, rest.Config{BearerToken: u.Token.Reveal()}, order)
+	// An API server takes a moment to learn of a token that has just been stored.
+	err = retryOn(wait.Backoff{Steps: 6, Duration: 100 * time.Millisecond, Factor: 2}, apierrors.IsUnauthorized, func() (err error) {
+		next, err = u.request(ctx, conf.cluster, rest.Config{BearerToken: u.Token.Reveal()}, order)
+		return err
+	})
 	if apierrors.IsUnauthorized(err) {
 		return nil, fmt.Errorf("the API server refuses the certificate, and token %s too: %w that is stored and has not expired", u.Token.id, ErrTokenNeeded)
 	}

@@ -6,6 +6,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -15,6 +18,7 @@ import (
 
 	"github.com/planekeys/planekeys/kubeconfig"
 	"github.com/planekeys/planekeys/pki"
+	"github.com/planekeys/planekeys/secretsmanager"
 	"github.com/planekeys/planekeys/secretsmanager/join"
 )
 
@@ -154,6 +158,48 @@ func TestCAsThatDoNotVerifyTheServerAreRefused(t *testing.T) {
 	assert.Zero(t, n.restarts)
 }
 
+func TestEarlierPhaseDoesNotBringBackADroppedCA(t *testing.T) {
+	old, next := newCA(t, "old"), newCA(t, "next")
+	api := startAPI(t, old)
+	n := joinedNode(t, api, old)
+	switched := atVersion(api.enter(next, old), 3)
+	n.update(switched)
+	n.update(atVersion(api.enter(next), 4))
+	before := n.files()
+	require.ErrorIs(t, join.UpdateKubelet(t.Context(), switched, n.Kubelet), secretsmanager.ErrRefused)
+	assert.Equal(t, before, n.files())
+
+	require.NoError(t, os.Remove(filepath.Join(n.Dir, ".planekeys-kubelet-versions.json")))
+	assert.True(t, n.update(switched), "going back on purpose")
+}
+
+func TestRacingCallsRenewOnce(t *testing.T) {
+	old, next := newCA(t, "old"), newCA(t, "next")
+	api := startAPI(t, old)
+	kubelet, cluster := joinedNode(t, api, old).Kubelet, api.enter(next, old)
+	var restarts atomic.Int64
+	kubelet.Restart = func(context.Context) error {
+		restarts.Add(1)
+		return nil
+	}
+	var callers sync.WaitGroup
+	for range 4 {
+		callers.Go(func() { assert.NoError(t, join.UpdateKubelet(t.Context(), cluster, kubelet)) })
+	}
+	callers.Wait()
+	assert.EqualValues(t, 1, restarts.Load())
+}
+
+func TestFilesAsEditorsSaveThemNeedNoChange(t *testing.T) {
+	ca := newCA(t, "ca")
+	api := startAPI(t, ca)
+	n := joinedNode(t, api, ca)
+	for _, name := range []string{"kubelet.conf", "pki/ca.crt", "../kubelet/kubelet-client-current.pem"} {
+		n.write(name, []byte("\ufeff"+strings.ReplaceAll(string(n.read(name)), "\n", "\r\n")+"\r\n"))
+	}
+	assert.False(t, n.update(api.enter(ca)))
+}
+
 func TestNodeThatIsCutOffComesBackWithAToken(t *testing.T) {
 	old, next := newCA(t, "old"), newCA(t, "next")
 	api := startAPI(t, old)
@@ -213,7 +259,7 @@ func TestKubeletWithAPluginGetsOnlyItsTrust(t *testing.T) {
 	old := newCA(t, "old")
 	api, n := startAPI(t, old), emptyNode(t)
 	n.writeKubeconfig(&clientcmdapi.Cluster{Server: api.URL, CertificateAuthorityData: old.CertPEM()},
-		&clientcmdapi.AuthInfo{Exec: &clientcmdapi.ExecConfig{Command: "no-such-plugin", APIVersion: "client.authentication.k8s.io/v1"}})
+		&clientcmdapi.AuthInfo{Exec: &clientcmdapi.ExecConfig{Command: "no-such-plugin", APIVersion: "client.authentication.k8s.io/v1beta1"}})
 	next := newCA(t, "next")
 	require.True(t, n.update(api.enter(next, old)))
 	info, err := kubeconfig.Inspect(n.read("kubelet.conf"))

@@ -1,15 +1,19 @@
 package join
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/planekeys/planekeys/internal/atomicfile"
 )
 
 // trustPlace is a file or a kubeconfig's entry, with the CAs that it has and those that it should have.
@@ -21,6 +25,15 @@ type trustPlace struct {
 // updateTrust gives each place its CAs. Either kubeconfig may be nil.
 func (u *update) updateTrust(ctx context.Context, conf, bootstrap *kubeconfigFile) error {
 	kubeconfigs := slices.DeleteFunc([]*kubeconfigFile{conf, bootstrap}, func(f *kubeconfigFile) bool { return f == nil })
+	versionsPath := filepath.Join(u.Dir, versionsFile)
+	recorded, err := readIfPresent(versionsPath)
+	if err != nil {
+		return err
+	}
+	versions, err := u.cluster.advanceVersions(recorded, versionsPath)
+	if err != nil {
+		return err
+	}
 	places, err := u.trustPlaces(kubeconfigs)
 	if err != nil {
 		return err
@@ -33,6 +46,12 @@ func (u *update) updateTrust(ctx context.Context, conf, bootstrap *kubeconfigFil
 		if err := u.checkServer(ctx, server); err != nil {
 			return fmt.Errorf("nothing is changed, since the kubelet would lose a CA and the given ones do not reach %s; "+
 				"check that they are this cluster's, and that the API servers run on them: %w", server.Server, err)
+		}
+	}
+	// The versions go first, so that they are never behind the files.
+	if !bytes.Equal(recorded, versions) {
+		if err := atomicfile.Write(versionsPath, versions, 0o644); err != nil {
+			return err
 		}
 	}
 	for _, place := range places {
