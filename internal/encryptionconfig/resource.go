@@ -88,9 +88,11 @@ func mayBeCustom(name, group string) bool {
 	}
 	labels = slices.DeleteFunc(labels, func(label string) bool { return slices.Contains([]string{"core", "k8s", "kubernetes", "io"}, label) })
 	for other, stored := range groups {
+		if !strings.Contains(" "+stored+" ", " "+name+" ") {
+			continue
+		}
 		isPart := !slices.ContainsFunc(labels, func(label string) bool { return !slices.Contains(strings.Split(other, "."), label) })
-		isSlip := distance(group, other) <= 1
-		if (isPart || isSlip) && slices.Contains(strings.Fields(stored), name) {
+		if isPart || distance(group, other) <= 1 {
 			return false
 		}
 	}

@@ -14,7 +14,7 @@ import (
 
 func TestResourceThatWouldStayPlainIsRefusedWithItsSpelling(t *testing.T) {
 	for typed, advice := range map[string]string{
-		"secret": `"secrets"`, "Secret": `"secrets"`, "secerts": `"secrets"`, "secrets.v1": `"secrets"`, "secrets.core": `"secrets"`,
+		"secret": `"secrets"`, "Secret": `"secrets"`, "sercets": `"secrets"`, "secrets.v1": `"secrets"`, "secrets.core": `"secrets"`,
 		"secrets.core.k8s.io": `"secrets"`, "secrets.k8s.io": `"secrets"`, "secrets.v1.core": `"secrets"`, "config-maps": `"configmaps"`,
 		"cm": `"configmaps"`, "configmaps.apps": `"configmaps"`, "deployments": `"deployments.apps"`, "deployment.apps": `"deployments.apps"`,
 		"deployments.v1.apps": `"deployments.apps"`, "deployments.apps.v1": `"deployments.apps"`, "deployments.app": `"deployments.apps"`,

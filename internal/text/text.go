@@ -46,7 +46,8 @@ type TokenRow struct {
 
 // Tokens returns the rows of a token file with which a client can log in, with spaces trimmed from the
 // token and the user. As in the API server, the last of several rows with one token counts, and a row
-// with too few columns is an error. No client can present a token that is empty or has a space in it.
+// with too few columns is an error. No client can present a token that is empty or has a space or a
+// control character in it.
 func Tokens(file []byte) ([]TokenRow, error) {
 	records, err := Rows(file)
 	if err != nil {
@@ -65,9 +66,11 @@ func Tokens(file []byte) ([]TokenRow, error) {
 		rows, last[row.Token] = append(rows, row), row.Number
 	}
 	return slices.DeleteFunc(rows, func(row TokenRow) bool {
-		return row.Token == "" || strings.Contains(row.Token, " ") || last[row.Token] != row.Number
+		return row.Token == "" || strings.ContainsFunc(row.Token, endsAToken) || last[row.Token] != row.Number
 	}), nil
 }
+
+func endsAToken(r rune) bool { return r <= ' ' && r != '\t' || r == unicode.MaxASCII }
 
 // Rows reads a CSV file whose rows may differ in length.
 func Rows(file []byte) ([][]string, error) {
