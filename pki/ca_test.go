@@ -90,7 +90,10 @@ func TestLoadRefuses(t *testing.T) {
 
 	damaged := join(ca.X509().Raw)
 	damaged[len(damaged)-1] ^= 1
-	require.ErrorContains(t, errOf(pki.LoadCA(block("CERTIFICATE", damaged), key)), "damaged")
+	anchor := must(pki.LoadCA(block("CERTIFICATE", damaged), key))
+	require.NoError(t, must(anchor.Issue(pki.Request{CommonName: "jane"})).Verify(anchor.CertPEM(), time.Time{}), "no verifier minds")
+	require.ErrorContains(t, anchor.CheckRootSignature(), "damaged")
+	require.NoError(t, ca.CheckRootSignature())
 }
 
 func TestExpiredCALoadsButDoesNotSign(t *testing.T) {

@@ -64,13 +64,27 @@ func (ca *CA) findAncestors(certs []*x509.Certificate) error {
 			ca.chain = append(ca.chain, certs[i])
 			continue
 		}
-		namesOtherKey := len(last.AuthorityKeyId) > 0 && !bytes.Equal(last.AuthorityKeyId, last.SubjectKeyId)
-		if bytes.Equal(last.RawIssuer, last.RawSubject) && !namesOtherKey {
-			return fmt.Errorf("CA %q names itself as issuer but its signature does not verify: it is damaged, or an issuer of the same name is missing", last.Subject)
-		}
+		// Verifiers do not check the signature of a trust anchor, so a root may have a wrong one.
+		ca.rooted = claimsToBeRoot(last)
 		return nil
 	}
 	return fmt.Errorf("CA %q: the chain is over the limit of %d CAs", ca.X509().Subject, maxChain)
+}
+
+// claimsToBeRoot reports whether a certificate names itself as its issuer, and no other key.
+func claimsToBeRoot(c *x509.Certificate) bool {
+	namesOtherKey := len(c.AuthorityKeyId) > 0 && !bytes.Equal(c.AuthorityKeyId, c.SubjectKeyId)
+	return bytes.Equal(c.RawIssuer, c.RawSubject) && !namesOtherKey
+}
+
+// CheckRootSignature returns an error if the chain ends in a root whose signature on itself is wrong.
+// Verifiers do not look at that signature, and neither does [LoadCA]. It shows damage to a file that
+// was once right.
+func (ca *CA) CheckRootSignature() error {
+	if root := ca.chain[len(ca.chain)-1]; ca.rooted && !selfSigned(root) {
+		return fmt.Errorf("CA %q names itself as issuer but its signature does not verify, so it is damaged", root.Subject)
+	}
+	return nil
 }
 
 // canSign follows verifiers, which also accept a root from before X.509 had extensions.

@@ -81,7 +81,10 @@ func TestMergeWritesAsTheFirstAndReadsAsAll(t *testing.T) {
 	})
 	rapid.Check(t, func(t *rapid.T) {
 		configs := rapid.SliceOfN(config, 2, 3).Draw(t, "configs")
-		merged := ec.Merge(configs...)
+		file, err := ec.MergedFile(configs...)
+		require.NoError(t, err)
+		merged, err := ec.Parse(file)
+		require.NoError(t, err)
 		for _, resource := range []string{"secrets", "events", "pods", "deployments.apps", "daemonsets.apps", "widgets.example.com"} {
 			require.Equal(t, configs[0].ProvidersFor(resource)[0], merged.ProvidersFor(resource)[0], resource)
 			for _, c := range configs {

@@ -40,7 +40,7 @@ func MergedFile(configs ...Config) ([]byte, error) {
 	if slices.ContainsFunc(configs, func(c Config) bool { return c.checkKMS(eachKMSNamedOnce) != nil }) {
 		rule = kmsV2NamedOnce
 	}
-	merged := Merge(configs...)
+	merged := merge(configs)
 	err := merged.check(rule)
 	if err != nil {
 		if merged = merged.withEachKMSOnce(); merged.check(rule) != nil {
@@ -51,11 +51,8 @@ func MergedFile(configs ...Config) ([]byte, error) {
 	return merged.YAML()
 }
 
-// Merge returns a configuration that writes as the first does, and reads whatever any of them wrote.
-func Merge(configs ...Config) Config {
-	if len(configs) == 1 {
-		return configs[0]
-	}
+// merge gives each selector the providers that it has in any of the configurations, in their order.
+func merge(configs []Config) Config {
 	var selectors []string
 	for _, config := range configs {
 		for _, entry := range config.Entries {

@@ -104,8 +104,3 @@ func firstOf(data record.Data, keys ...string) ([]byte, error) {
 	}
 	return nil, fmt.Errorf("needs one of the data keys %q, and has %q", keys, data.Keys())
 }
-
-// asTyped undoes what an editor adds to a text.
-func asTyped(text []byte) []byte {
-	return bytes.ReplaceAll(bytes.TrimPrefix(text, []byte("\ufeff")), []byte("\r\n"), []byte("\n"))
-}

@@ -79,6 +79,16 @@ func (encryption) currentKeys() []string { return []string{dataEncryptionKey} }
 func encrypts(entry encryptionconfig.Entry) bool { return entry.Providers[0].Identity == nil }
 
 func (k encryption) generate(ring *keyring[encryptionconfig.Config], _ *Situation, _ *Tools) (*generation[encryptionconfig.Config], error) {
+	file, err := k.newConfig(ring).YAML()
+	if err != nil {
+		return nil, err
+	}
+	g := &generation[encryptionconfig.Config]{Data: record.Data{dataEncryptionKey: file}}
+	return g, k.open(g, nil)
+}
+
+// newConfig returns a configuration with a new key.
+func (k encryption) newConfig(ring *keyring[encryptionconfig.Config]) encryptionconfig.Config {
 	raw := make([]byte, 32)
 	_, _ = rand.Read(raw) // never fails
 	// The random name is never reused, whatever the history of the cluster.
@@ -97,12 +107,7 @@ func (k encryption) generate(ring *keyring[encryptionconfig.Config], _ *Situatio
 			}
 		}
 	}
-	file, err := config.YAML()
-	if err != nil {
-		return nil, err
-	}
-	g := &generation[encryptionconfig.Config]{Data: record.Data{dataEncryptionKey: file}}
-	return g, k.open(g, nil)
+	return config
 }
 
 func encryptionKeyHashes(file []byte) ([]string, error) {
@@ -112,7 +117,7 @@ func encryptionKeyHashes(file []byte) ([]string, error) {
 }
 
 func (encryption) open(g *generation[encryptionconfig.Config], _ *Situation) (err error) {
-	if g.Payload, err = encryptionconfig.Parse(g.Data[dataEncryptionKey]); err != nil {
+	if g.Payload, err = encryptionconfig.ParseStored(g.Data[dataEncryptionKey]); err != nil {
 		return err
 	}
 	g.Hashes = nil
@@ -123,11 +128,7 @@ func (encryption) open(g *generation[encryptionconfig.Config], _ *Situation) (er
 }
 
 func (k encryption) derive(ring *keyring[encryptionconfig.Config], _ *Situation) (record.Data, record.Facts, error) {
-	var configs []encryptionconfig.Config
-	for _, g := range ring.Accepted() {
-		configs = append(configs, g.Payload)
-	}
-	file, err := encryptionconfig.Merge(configs...).YAML()
+	file, err := encryptionconfig.MergedFile(acceptedConfigs(ring)...)
 
 	var encrypted []string
 	otherProvider := false
@@ -141,6 +142,14 @@ func (k encryption) derive(ring *keyring[encryptionconfig.Config], _ *Situation)
 	d.addIf(k.provider != "" && otherProvider, "Provider "+k.provider)
 	d.addIf(len(k.resources) > 0 && !slices.Equal(k.resources, distinctResources(encrypted)), "Resources")
 	return record.Data{DataEncryptionConfig: file}, record.Facts{Pending: d.String()}, err
+}
+
+// acceptedConfigs starts with the one that writes.
+func acceptedConfigs(ring *keyring[encryptionconfig.Config]) (configs []encryptionconfig.Config) {
+	for _, g := range ring.Accepted() {
+		configs = append(configs, g.Payload)
+	}
+	return configs
 }
 
 func (encryption) derivedKeyHashes(own *record.Record) []string {
@@ -168,24 +177,33 @@ func (k encryption) split(data record.Data, _ *Situation) (record.Data, []record
 	return record.Data{dataEncryptionKey: file}, nil, err
 }
 
-func (k encryption) checkSuccessor(ring *keyring[encryptionconfig.Config], successor *generation[encryptionconfig.Config], _ *Situation) error {
+func (k encryption) checkSuccessor(ring *keyring[encryptionconfig.Config], successor *generation[encryptionconfig.Config], in *Situation) error {
 	if successor == nil {
 		usesKMS := func(entry encryptionconfig.Entry) bool { return entry.Providers[0].KMS != nil }
 		if k.provider == "" && slices.ContainsFunc(ring.Current().Payload.Entries, usesKMS) {
 			return errors.New("a KMS encrypts now; give a successor, or set Provider to move to a local key")
 		}
-		return nil
+		return checkPhases(ring, k.newConfig(ring), in)
 	}
 	// The API server cannot tell apart two keys of one name, and old backups hold the retired names.
 	names := successor.Payload.KeyNames()
 	for _, g := range ring.All {
-		if config, err := encryptionconfig.Parse(g.Data[dataEncryptionKey]); err == nil {
-			for _, name := range config.KeyNames() {
-				if slices.Contains(names, name) {
-					return fmt.Errorf("the successor reuses the key name %q", name)
-				}
+		for _, name := range keyNamesOf(g.Data) {
+			if slices.Contains(names, name) {
+				return fmt.Errorf("the successor reuses the key name %q", name)
 			}
 		}
 	}
-	return nil
+	return checkPhases(ring, successor.Payload, in)
+}
+
+// checkPhases returns an error unless the file of each phase of a rotation would start an API server.
+func checkPhases(ring *keyring[encryptionconfig.Config], successor encryptionconfig.Config, in *Situation) error {
+	old := acceptedConfigs(ring)
+	_, atSwitch := encryptionconfig.MergedFile(slices.Concat([]encryptionconfig.Config{successor}, old)...)
+	if atSwitch != nil || in.Request.Immediate {
+		return atSwitch
+	}
+	_, atTrust := encryptionconfig.MergedFile(append(old, successor)...)
+	return atTrust
 }

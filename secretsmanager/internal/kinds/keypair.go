@@ -199,6 +199,10 @@ func (k keyPair) split(data record.Data, _ *Situation) (first record.Data, other
 	if err != nil {
 		return nil, nil, fmt.Errorf("%s: %w", private, err)
 	}
+	if len(data[public]) == 0 && !k.ssh {
+		// The API server can take the keys to accept from the same file, where older ones follow the first.
+		data = record.Data{public: pem}
+	}
 	if first, err = k.encode(key); err != nil || len(data[public]) == 0 {
 		return first, nil, err
 	}

@@ -41,6 +41,8 @@ type traits struct {
 	certificate string
 	// keyHashes names the keys in a file that belongs to a root of the kind.
 	keyHashes func(file []byte) ([]string, error)
+	// expandRetired makes whole the retired keys that were stored in a short form.
+	expandRetired func(retired []record.Data)
 }
 
 // traitsOf is the list of all kinds.
@@ -53,7 +55,7 @@ func traitsOf(kind record.Kind) (t traits, known bool) {
 	case KindSSHKey:
 		return traits{root: true, keyHashes: sshKeyHashes}, true
 	case KindEncryptionKey:
-		return traits{root: true, keyHashes: encryptionKeyHashes}, true
+		return traits{root: true, keyHashes: encryptionKeyHashes, expandRetired: wholeEncryptionKeys}, true
 	case KindCertificate, KindKubeconfig, KindToken:
 		return traits{standalone: true, certificate: dataLeafCert}, true
 	case KindBundle, KindStaticTokens, KindBasicAuth, KindTLSAuth, KindCustom:

@@ -115,10 +115,15 @@ func (basicAuth) CheckRequest(successor bool) error {
 
 func (k basicAuth) ReadOffer(offer Offer, in *Situation) (Adoption, error) {
 	return readOneValue(offer, in, func(data record.Data) (oneValue, error) {
-		if user := hostname.Trim(string(data[corev1.BasicAuthUsernameKey])); user != "" && user != k.user.Name {
+		username, errName := text.Decode(data[corev1.BasicAuthUsernameKey])
+		password, errPassword := text.Decode(data[corev1.BasicAuthPasswordKey])
+		if err := errors.Join(errName, errPassword); err != nil {
+			return oneValue{}, err
+		}
+		if user := hostname.Trim(string(username)); user != "" && user != k.user.Name {
 			return oneValue{}, errors.New("its username is not the spec's; set Username to it")
 		}
-		password := bytes.TrimRight(asTyped(data[corev1.BasicAuthPasswordKey]), "\r\n")
+		password = bytes.TrimRight(password, "\r\n")
 		return oneValue{data: record.Data{corev1.BasicAuthPasswordKey: password}}, checkPassword(password)
 	})
 }

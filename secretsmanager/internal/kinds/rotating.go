@@ -57,6 +57,17 @@ type derivedKeys interface {
 	derivedKeyHashes(own *record.Record) []string
 }
 
+// lenient is implemented by the kinds that adopt keys which they would otherwise take for damaged.
+type lenient[P any] interface {
+	// checkUnaltered is asked about each open generation of a record that someone else has changed.
+	checkUnaltered(g *generation[P], own *record.Record) error
+}
+
+// shortening is implemented by the kinds that can store retired keys in less room.
+type shortening[P any] interface {
+	shorten(retired []*generation[P])
+}
+
 func (rotating[P]) CheckRequest(bool) error { return nil }
 
 func (r rotating[P]) Decide(in *Situation) Decision {
@@ -107,6 +118,9 @@ func (r rotating[P]) decideOn(k *keyring[P], in *Situation, c *change) Decision 
 		if err := c.apply(tools); err != nil {
 			return nil, err
 		}
+		if kind, ok := r.keyKind.(shortening[P]); ok {
+			kind.shorten(k.With(record.Retired))
+		}
 		return r.pack(k, in)
 	}
 	return d
@@ -123,7 +137,11 @@ func (r rotating[P]) read(in *Situation) (*keyring[P], error) {
 		return nil, err
 	}
 	for _, g := range k.Accepted() {
-		if err := r.open(g, in); err != nil {
+		err := r.open(g, in)
+		if kind, ok := r.keyKind.(lenient[P]); ok && err == nil && !in.Own.Intact() {
+			err = kind.checkUnaltered(g, in.Own)
+		}
+		if err != nil {
 			return nil, fmt.Errorf("%s generation: %w", g.Role, err)
 		}
 	}
@@ -186,6 +204,9 @@ func Retired(r *record.Record) ([]record.Data, error) {
 	var all []record.Data
 	for _, g := range k.With(record.Retired) {
 		all = append(all, g.Data)
+	}
+	if t, _ := traitsOf(r.Kind); t.expandRetired != nil {
+		t.expandRetired(all)
 	}
 	return all, nil
 }

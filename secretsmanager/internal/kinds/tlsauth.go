@@ -1,6 +1,8 @@
 package kinds
 
 import (
+	"bytes"
+
 	"github.com/planekeys/planekeys/pki"
 	"github.com/planekeys/planekeys/secretsmanager/internal/record"
 )
@@ -25,8 +27,8 @@ func (tlsAuth) Decide(in *Situation) Decision {
 	holding := func(key []byte) (*record.Content, error) {
 		return &record.Content{Data: record.Data{DataTLSAuth: key}, History: in.History}, nil
 	}
-	stored := in.Own.Get(DataTLSAuth)
-	why, err := in.renewal(pki.CheckTLSAuthKey(stored))
+	stored, damage := pki.NormalizeTLSAuthKey(in.Own.Get(DataTLSAuth))
+	why, err := in.renewal(damage)
 	switch {
 	case err != nil:
 		return fail(err)
@@ -40,7 +42,8 @@ func (tlsAuth) CheckRequest(successor bool) error { return checkOneStepRequest(K
 
 func (tlsAuth) ReadOffer(offer Offer, in *Situation) (Adoption, error) {
 	return readOneValue(offer, in, func(data record.Data) (oneValue, error) {
-		key := asTyped(data[DataTLSAuth])
-		return oneValue{data: record.Data{DataTLSAuth: key}}, pki.CheckTLSAuthKey(key)
+		// The line ends are evened out even where OpenVPN would not mind, so that equal keys compare equal.
+		key, err := pki.NormalizeTLSAuthKey(data[DataTLSAuth])
+		return oneValue{data: record.Data{DataTLSAuth: bytes.ReplaceAll(key, []byte("\r\n"), []byte("\n"))}}, err
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -27,7 +28,7 @@ const (
 	maxTokenUsers = 1000
 	maxGroups     = 256
 	tokenLength   = 128
-	// minCredential is the shortest stored token or password that is not taken for damage.
+	// minCredential is the shortest password, and the shortest token that is never taken for damage.
 	minCredential = 8
 )
 
@@ -167,8 +168,8 @@ func parseTokens(data []byte) (tokens userTokens, err error) {
 		return nil, errors.New(dataTokens + " is unreadable")
 	}
 	for user, token := range tokens {
-		if len(token) < minCredential || !text.Printable(token) || strings.Contains(token, " ") {
-			return nil, fmt.Errorf("the token of %.100q has under %d characters, or a space or a control character", user, minCredential)
+		if token == "" || !text.Printable(token) || strings.Contains(token, " ") {
+			return nil, fmt.Errorf("the token of %.100q is empty, is not UTF-8, or has a space or a control character", user)
 		}
 	}
 	return tokens, nil
@@ -213,6 +214,21 @@ func (k staticTokens) fill(g *generation[userTokens]) {
 func (staticTokens) open(g *generation[userTokens], _ *Situation) (err error) {
 	g.Payload, err = parseTokens(g.Data[dataTokens])
 	return err
+}
+
+// checkUnaltered takes a short token for one that was cut off, unless the API server's file has it too.
+func (staticTokens) checkUnaltered(g *generation[userTokens], own *record.Record) error {
+	rows, _ := text.Tokens(own.Get(DataStaticTokens)) // A damaged file vouches for no token.
+	served := make(map[string]bool, len(rows))
+	for _, row := range rows {
+		served[row.Token] = true
+	}
+	for _, user := range slices.Sorted(maps.Keys(g.Payload)) {
+		if token := g.Payload[user]; len(token) < minCredential && !served[token] {
+			return fmt.Errorf("the token of %.100q has under %d characters", user, minCredential)
+		}
+	}
+	return nil
 }
 
 func (k staticTokens) derive(ring *keyring[userTokens], _ *Situation) (record.Data, record.Facts, error) {
@@ -262,25 +278,27 @@ func (k staticTokens) split(data record.Data, _ *Situation) (first record.Data, 
 	if err != nil {
 		return nil, nil, err
 	}
-	rows, err := text.Rows(file)
+	rows, err := text.Tokens(file)
 	if err != nil {
 		return nil, nil, fmt.Errorf("%s: %w", DataStaticTokens, err)
 	}
-	const maxEach = 4
 	layers := []userTokens{{}}
 	count := map[string]int{}
-	for i, row := range rows {
-		if len(row) < 3 {
-			return nil, nil, fmt.Errorf("%s: row %d has fewer than three columns", DataStaticTokens, i+1)
-		}
-		user := strings.TrimSpace(row[1])
-		if !k.has(user) || count[user] == maxEach {
-			return nil, nil, fmt.Errorf("%s: the user of row %d is not in the spec, or has over %d tokens", DataStaticTokens, i+1, maxEach)
+	for _, row := range rows {
+		user := row.User
+		// The row is not quoted: with its columns in another order, that would show the token.
+		switch {
+		case !k.has(user):
+			return nil, nil, fmt.Errorf("%s: the user of row %d is not in the spec", DataStaticTokens, row.Number)
+		case !text.Printable(row.Token):
+			return nil, nil, fmt.Errorf("%s: the token of row %d is not printable UTF-8", DataStaticTokens, row.Number)
+		case count[user] == maxAdopted:
+			return nil, nil, fmt.Errorf("%s: the user of row %d has more tokens than the limit of %d", DataStaticTokens, row.Number, maxAdopted)
 		}
 		if count[user] == len(layers) {
 			layers = append(layers, userTokens{})
 		}
-		layers[count[user]][user] = strings.TrimSpace(row[0])
+		layers[count[user]][user] = row.Token
 		count[user]++
 	}
 	for _, layer := range layers {
