@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"testing/fstest"
 	"time"
@@ -123,6 +124,7 @@ func TestFromKubeadmRefuses(t *testing.T) {
 			files: changes{"static-tokens.csv": nil, manifest: apiServerPod("--token-auth-file=/etc/tokens")}, text: "copy that file to static-tokens.csv",
 		},
 		"damaged manifest":            {files: changes{manifest: []byte("- --token-auth-file=/etc/tokens")}, text: manifest + " is not the YAML"},
+		"endless manifest":            {files: changes{manifest: apiServerPod(strings.Repeat("--tls-sni-cert-key=/a,/b ", 51))}, text: "102 files, over the limit"},
 		"no word on encryption":       {files: changes{"encryption-config.yaml": nil}, text: "encryption configuration is needed"},
 		"unencrypted, against a file": {encryption: secretsmanager.Unencrypted(), text: "encryption-config.yaml has a key"},
 		"another encryption key":      {encryption: controlplane.Encrypted([]byte(adoptedEncryption)), text: "encryption-config.yaml has a key"},

@@ -46,6 +46,20 @@ func TestAdoptingKubeadmsFilesLosesNothing(t *testing.T) {
 		assert.False(t, config.ExternalEtcd)
 	})
 
+	t.Run("also as Windows saves it", func(t *testing.T) {
+		saved := adoptableFiles(t, string(original))
+		for _, file := range saved {
+			file.Data = []byte("\ufeff" + strings.ReplaceAll(string(file.Data), "\n", "\r\n"))
+		}
+		want, err := controlplane.ConfigFromKubeadm(original.fs())
+		require.NoError(t, err)
+		config, err := controlplane.ConfigFromKubeadm(saved)
+		require.NoError(t, err)
+		assert.Equal(t, want, config)
+		_, err = controlplane.FromKubeadm(config, saved, secretsmanager.Unencrypted())
+		assert.NoError(t, err)
+	})
+
 	t.Run("identities, hosts, addresses and keys stay", func(t *testing.T) {
 		n := original.copy(t)
 		n.write(t, n.adopt(t).generate(t))

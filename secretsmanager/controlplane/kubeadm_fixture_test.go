@@ -30,7 +30,7 @@ type nodeOptions struct {
 	name, address string
 	// cluster has further lines of the ClusterConfiguration.
 	cluster string
-	// rootsOf is the machine whose cluster this one joins.
+	// rootsOf has roots to start from, as does the machine whose cluster this one joins.
 	rootsOf kubeadmNode
 	// old asks for kubeadm 1.24.
 	old bool
@@ -45,7 +45,9 @@ func runKubeadm(t *testing.T, o nodeOptions) kubeadmNode {
 	kubeadm, n := testenv.Program(t, program), kubeadmNode(t.TempDir())
 	if o.rootsOf != "" {
 		for _, path := range []string{"ca.crt", "ca.key", "sa.pub", "sa.key", "front-proxy-ca.crt", "front-proxy-ca.key", "etcd/ca.crt", "etcd/ca.key"} {
-			n.put(t, "pki/"+path, o.rootsOf.get(t, "pki/"+path))
+			if data, err := os.ReadFile(o.rootsOf.path("pki/" + path)); err == nil {
+				n.put(t, "pki/"+path, data)
+			}
 		}
 	}
 	scratch := kubeadmNode(t.TempDir())

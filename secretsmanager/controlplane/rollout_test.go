@@ -33,6 +33,7 @@ func TestRolloutOfRotations(t *testing.T) {
 		{root: "service-account-key", want: [3]string{"apiserver |", "apiserver controller-manager |", "apiserver |"}},
 		{root: "encryption-key", want: always("| apiserver")},
 		{root: "ssh-keypair", want: always("| sshd")},
+		{controlplane.Config{Identities: controlplane.OpenShift, Tunnel: controlplane.Konnectivity}, "konnectivity-ca", always("konnectivity-agent konnectivity-server apiserver |")},
 		{vpn, "ca-vpn", always("apiserver vpn-seed vpn-shoot |")},
 		{split, "etcd-peer-ca", always("etcd |")},
 		{split, "kubelet-ca", [3]string{"apiserver kubelet |", "apiserver kubelet | controller-manager", "apiserver kubelet |"}},

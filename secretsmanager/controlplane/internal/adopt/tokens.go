@@ -12,6 +12,9 @@ import (
 	"github.com/planekeys/planekeys/secretsmanager/controlplane/internal/declare"
 )
 
+// maxTokens is two for each user that the static tokens can have.
+const maxTokens = 2000
+
 // tokens takes a token file, whose users must keep their groups.
 func (a *adopter) tokens(origin string, file []byte) {
 	users := map[string][]string{}
@@ -22,7 +25,10 @@ func (a *adopter) tokens(origin string, file []byte) {
 	if err != nil {
 		a.refuse("%s: %w", origin, err)
 	}
-	if len(rows) == 0 {
+	if len(rows) > maxTokens {
+		a.refuse("%s has %d tokens, over the limit of %d", origin, len(rows), maxTokens)
+	}
+	if len(rows) == 0 || len(rows) > maxTokens {
 		return
 	}
 	whole := true

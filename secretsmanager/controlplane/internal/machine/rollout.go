@@ -89,7 +89,7 @@ func (r *Rollout) trustChanged(bundle string, result *secretsmanager.Result) {
 	switch strings.TrimSuffix(bundle, secretsmanager.BundleName("")) {
 	case declare.CA:
 		r.restart(declare.ControllerManager, declare.Kubelet)
-		if result.Step(declare.KonnectivityServer).Name != "" {
+		if result.Step(declare.KonnectivityServer).Name != "" && result.Step(declare.KonnectivityCluster).Name == "" {
 			r.restart(declare.APIServer) // it verifies the konnectivity server
 		}
 	case declare.ClientCA:
@@ -110,6 +110,9 @@ func (r *Rollout) trustChanged(bundle string, result *secretsmanager.Result) {
 		r.restart(declare.APIServer, declare.Kubelet)
 	case declare.KonnectivityCA:
 		r.restart(declare.KonnectivityServer)
+		if result.Step(declare.KonnectivityCluster).Name != "" {
+			r.restart(declare.APIServer) // with OpenShift's identities, this CA signs the konnectivity server
+		}
 	}
 }
 

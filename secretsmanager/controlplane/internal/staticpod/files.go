@@ -8,6 +8,9 @@ import (
 	"strings"
 )
 
+// maxPath is the longest path that Linux opens.
+const maxPath = 4096
+
 // File is a file that a flag names. The flag's Value is its path in the container.
 type File struct {
 	Flag
@@ -21,22 +24,27 @@ type File struct {
 func (d *Dir) Files() []File {
 	var files []File
 	for _, component := range components() {
-		p := d.pods[component]
-		last := map[string]int{}
-		for i, flag := range p.flags {
-			last[flag.Name] = i
+		files = append(files, d.pods[component].files()...)
+	}
+	return files
+}
+
+func (p pod) files() []File {
+	last := map[string]int{}
+	for i, flag := range p.flags {
+		last[flag.Name] = i
+	}
+	var files []File
+	for i, flag := range p.flags {
+		repeats := flag.Name == "service-account-key-file" || flag.Name == "tls-sni-cert-key"
+		if !repeats && i != last[flag.Name] {
+			continue
 		}
-		for i, flag := range p.flags {
-			repeats := flag.Name == "service-account-key-file" || flag.Name == "tls-sni-cert-key"
-			if !repeats && i != last[flag.Name] {
-				continue
-			}
-			// --tls-sni-cert-key has the form CERT,KEY:NAMES.
-			paths, _, _ := strings.Cut(flag.Value, ":")
-			for name := range strings.SplitSeq(paths, ",") {
-				if path.IsAbs(name) {
-					files = append(files, p.file(Flag{component, flag.Name, path.Clean(name)}))
-				}
+		// --tls-sni-cert-key has the form CERT,KEY:NAMES.
+		paths, _, _ := strings.Cut(flag.Value, ":")
+		for name := range strings.SplitSeq(paths, ",") {
+			if path.IsAbs(name) && len(name) <= maxPath {
+				files = append(files, p.file(Flag{flag.Component, flag.Name, path.Clean(name)}))
 			}
 		}
 	}

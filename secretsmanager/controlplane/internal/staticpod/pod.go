@@ -25,6 +25,9 @@ const (
 	Scheduler         = "kube-scheduler"
 )
 
+// maxFiles bounds the files that one pod's flags name. kubeadm's API server has 13.
+const maxFiles = 100
+
 // Manifest returns the path of a component's manifest.
 func Manifest(component string) string { return "manifests/" + component + ".yaml" }
 
@@ -103,10 +106,11 @@ func (d *Dir) add(component string, data []byte) error {
 	}
 	// Any other container is a sidecar.
 	container := containers[max(0, slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == component }))]
-	d.pods[component] = pod{
-		flags:  parseFlags(component, slices.Concat(container.Command, container.Args)),
-		mounts: hostMounts(container, manifest.Spec.Volumes),
+	p := pod{flags: parseFlags(component, slices.Concat(container.Command, container.Args)), mounts: hostMounts(container, manifest.Spec.Volumes)}
+	if files := len(p.files()); files > maxFiles {
+		return fmt.Errorf("%s names %d files, over the limit of %d", Manifest(component), files, maxFiles)
 	}
+	d.pods[component] = p
 	return nil
 }
 
