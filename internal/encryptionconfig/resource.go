@@ -11,8 +11,12 @@ import (
 
 // Covers reports whether a selector takes in all that another does. Both are in normal form.
 func Covers(selector, other string) bool {
+	wanted, isWildcard := strings.CutPrefix(selector, "*.")
+	if !isWildcard {
+		return selector == other
+	}
 	_, group, _ := strings.Cut(other, ".")
-	return selector == other || selector == "*.*" || selector == "*."+group
+	return wanted == "*" || wanted == group
 }
 
 // Resource returns the normal form of a selector that a user has typed, such as "secrets",

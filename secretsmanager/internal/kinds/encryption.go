@@ -63,8 +63,9 @@ func (s EncryptionKey) Compile() (*Spec, error) {
 // distinctResources sorts selectors and drops those that another covers, as the API server demands.
 func distinctResources(selectors []string) []string {
 	all := slices.Compact(slices.Sorted(slices.Values(selectors)))
-	return slices.DeleteFunc(slices.Clone(all), func(s string) bool {
-		return slices.ContainsFunc(all, func(other string) bool { return other != s && encryptionconfig.Covers(other, s) })
+	wildcards := slices.DeleteFunc(slices.Clone(all), func(s string) bool { return !strings.HasPrefix(s, "*") })
+	return slices.DeleteFunc(all, func(s string) bool {
+		return slices.ContainsFunc(wildcards, func(other string) bool { return other != s && encryptionconfig.Covers(other, s) })
 	})
 }
 
