@@ -25,8 +25,6 @@ const (
 
 	defaultTimeout     = 10 * time.Second
 	defaultConcurrency = 64
-	// reloadTime covers the minute that an API server may take to reload its encryption configuration.
-	reloadTime = 2 * time.Minute
 )
 
 // Cluster says where the parts of a cluster run. An address is host:port or an https URL, and a bare
@@ -105,7 +103,7 @@ func (c Cluster) Rewrite(ctx context.Context, present *secretsmanager.Result, ke
 			restarted = restarted && p.Vouch != nil && p.Vouch(present, f)
 		}
 	}
-	_, err = reencrypt.Run(ctx, present.Secret(key), servers, reencrypt.Options{Wait: reloadTime, OldServersRestarted: restarted})
+	_, err = reencrypt.Run(ctx, present.Secret(key), servers, reencrypt.Options{OldServersRestarted: restarted})
 	return err
 }
 

@@ -201,3 +201,9 @@ func TestCancelledRunGivesNoReport(t *testing.T) {
 	_, err := probe.Run(ctx, result, webhookAt(listen(t).Addr().String()))
 	assert.ErrorIs(t, err, context.Canceled)
 }
+
+func TestPanicOfDialReachesTheCaller(t *testing.T) {
+	result := rotate(t, []string{"ca"}, webhookSpecs()...).before
+	cluster := probe.Cluster{Etcd: []string{"etcd"}, Dial: func(context.Context, string, string) (net.Conn, error) { panic("no tunnel") }}
+	assert.PanicsWithValue(t, "no tunnel", func() { run(t, result, cluster) })
+}

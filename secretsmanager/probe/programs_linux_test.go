@@ -26,6 +26,7 @@ import (
 	"github.com/planekeys/planekeys/secretsmanager"
 	"github.com/planekeys/planekeys/secretsmanager/controlplane"
 	"github.com/planekeys/planekeys/secretsmanager/probe"
+	"github.com/planekeys/planekeys/secretsmanager/reencrypt"
 )
 
 // plane is an etcd member, an API server and a kubelet that can be started on any result.
@@ -234,4 +235,31 @@ func (p *plane) loginByCA(t *testing.T, result, other *secretsmanager.Result) er
 	config.KeyData, err = cert.KeyPEM()
 	require.NoError(t, err)
 	return kubernetes.NewForConfigOrDie(config).CoreV1().RESTClient().Get().AbsPath("/api").Do(t.Context()).Error()
+}
+
+// Kubernetes 1.24 does not tell which encryption configuration it has, and nothing here makes service accounts.
+func TestOldAPIServerNeedsAWord(t *testing.T) {
+	if !testenv.InOwnNetwork(t) {
+		return
+	}
+	config, dir := controlplane.Config{Endpoint: "127.0.0.1:6443"}, t.TempDir()
+	specs, err := controlplane.Specs(config)
+	require.NoError(t, err)
+	result := rotate(t, []string{controlplane.EncryptionKey}, specs...).switched
+	require.NoError(t, controlplane.WriteKubeadm(dir, result))
+	flags, err := controlplane.Flags(config, controlplane.Machine{Dir: dir})
+	require.NoError(t, err)
+	testenv.Start(t, testenv.Program(t, "etcd"), append(flags.Etcd, "--data-dir="+t.TempDir())...)
+	server := testenv.Start(t, testenv.Program(t, "kube-apiserver@1.24"),
+		slices.DeleteFunc(flags.APIServer, func(flag string) bool { return strings.Contains(flag, "automatic-reload") })...)
+
+	cluster := probe.Cluster{APIServers: []string{config.Endpoint}, Login: "super-admin", Vouch: vouchForAll}
+	testenv.Await(t, server, func() error { return run(t, result, cluster).Err() })
+	require.NoError(t, cluster.Rewrite(t.Context(), result, controlplane.EncryptionKey))
+
+	cluster.Vouch = func(_ *secretsmanager.Result, f probe.Finding) bool { return f.Check == probe.Uses }
+	report := run(t, result, cluster)
+	assert.ErrorContains(t, report.Err(controlplane.EncryptionKey), "its release does not tell")
+	assert.ErrorContains(t, report.Err(controlplane.ServiceAccountKey), "there is no service account kube-public/default")
+	assert.ErrorIs(t, cluster.Rewrite(t.Context(), result, controlplane.EncryptionKey), reencrypt.ErrOldServer)
 }

@@ -9,10 +9,10 @@ import (
 	"slices"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"github.com/planekeys/planekeys/internal/parallel"
 	"github.com/planekeys/planekeys/pki"
 	"github.com/planekeys/planekeys/secretsmanager"
 )
@@ -107,7 +107,7 @@ func (p *prober) askAll(ctx context.Context) []Finding {
 	var (
 		mu       sync.Mutex
 		findings []Finding
-		workers  errgroup.Group
+		workers  parallel.Group
 	)
 	workers.SetLimit(p.Concurrency)
 	start := func(ask func() []Finding) {

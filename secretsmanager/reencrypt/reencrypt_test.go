@@ -250,3 +250,17 @@ func BenchmarkRun(b *testing.B) {
 		})
 	}
 }
+
+func TestPanicOfATransportReachesTheCaller(t *testing.T) {
+	key := rotate(t, nil, nil).switched
+	m := newMock(t, key, 3, nil)
+	m.config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return roundTripper(func(r *http.Request) (*http.Response, error) {
+			if r.Method == http.MethodPatch {
+				panic("no writes")
+			}
+			return next.RoundTrip(r)
+		})
+	})
+	assert.PanicsWithValue(t, "no writes", func() { _, _ = m.run(t.Context(), key, reencrypt.Options{}) })
+}

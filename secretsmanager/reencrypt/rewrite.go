@@ -8,11 +8,12 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/planekeys/planekeys/internal/parallel"
 )
 
 const (
@@ -54,10 +55,15 @@ func (w *rewriter) rewrite(ctx context.Context, r resource) error {
 		}
 		return nil
 	}
+	givenUp := func() bool {
+		mu.Lock()
+		defer mu.Unlock()
+		return len(failures) >= maxFailures
+	}
 	err := r.pages(ctx, w.pageSize, func(page []metav1.PartialObjectMetadata) error {
-		group, running := errgroup.WithContext(ctx)
+		var group parallel.Group
 		group.SetLimit(w.concurrency)
-		for i := 0; i < len(page) && running.Err() == nil; i++ {
+		for i := 0; i < len(page) && ctx.Err() == nil && !givenUp(); i++ {
 			group.Go(func() error { return count(r.touch(ctx, page[i].Namespace, page[i].Name)) })
 		}
 		err := group.Wait()
