@@ -3,6 +3,9 @@ package secretsmanager
 import (
 	"context"
 	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/planekeys/planekeys/secretsmanager/internal/kinds"
 	"github.com/planekeys/planekeys/secretsmanager/internal/outcome"
@@ -20,7 +23,7 @@ func (b backend) List(ctx context.Context, identity string) ([]set.Answer, error
 	secrets, err := b.Store.List(ctx, identity)
 	damaged, only := damagedIn(err)
 	if !only {
-		return nil, err
+		return nil, unavailable(ctx, err)
 	}
 	answers := make([]set.Answer, 0, len(secrets)+len(damaged))
 	for _, secret := range secrets {
@@ -40,7 +43,29 @@ func (b backend) Get(ctx context.Context, name string) (set.Answer, error) {
 	if errors.Is(err, ErrNotFound) {
 		return set.Answer{}, nil
 	}
-	return set.Answer{Secret: secret}, err
+	return set.Answer{Secret: secret}, unavailable(ctx, err)
+}
+
+func (b backend) Create(ctx context.Context, secret *corev1.Secret) (*corev1.Secret, error) {
+	stored, err := b.Store.Create(ctx, secret)
+	return stored, unavailable(ctx, err)
+}
+
+func (b backend) Update(ctx context.Context, secret *corev1.Secret) (*corev1.Secret, error) {
+	stored, err := b.Store.Update(ctx, secret)
+	return stored, unavailable(ctx, err)
+}
+
+func (b backend) Delete(ctx context.Context, secret *corev1.Secret) error {
+	return unavailable(ctx, b.Store.Delete(ctx, secret))
+}
+
+// unavailable marks an error that is the store's own, and says nothing about any secret.
+func unavailable(ctx context.Context, err error) error {
+	if err == nil || ctx.Err() != nil || errors.Is(err, ErrConflict) || errors.Is(err, ErrNotFound) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", ErrUnavailable, err)
 }
 
 func (e *DamagedError) answer() set.Answer {

@@ -35,11 +35,11 @@ func TestCleanupDeletesRootsOnlyByName(t *testing.T) {
 	r.specs = without(r.specs, "sub", "client", "clients", "encryption", "tlsauth")
 	deleted, err = r.cleanup()
 	require.NoError(t, err)
-	assert.ElementsMatch(t, []string{"client", "clients", "tlsauth"}, deleted)
+	assert.ElementsMatch(t, []string{"tlsauth"}, deleted)
 
 	deleted, err = r.cleanup("sub", "never-existed")
 	require.NoError(t, err)
-	assert.Equal(t, []string{"sub-bundle", "sub"}, deleted)
+	assert.Equal(t, []string{"client", "clients", "sub-bundle", "sub"}, deleted)
 	assert.True(t, r.has("encryption"))
 
 	r.specs = everyKind()

@@ -72,9 +72,15 @@ func TestCopyNeverOverwritesADifferentRoot(t *testing.T) {
 	source.phase("one", sm.PhaseSwitch, "encryption")
 	foreign.put(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "server"}})
 
-	for target, want := range map[*rig]error{other: sm.ErrRefused, diverged: sm.ErrRefused, behind: sm.ErrRefused, foreign: sm.ErrNotOwned} {
-		require.ErrorIs(t, target.copyFrom(source), want)
-		assert.Zero(t, target.store.Calls(storetest.Writes))
+	require.ErrorIs(t, other.copyFrom(source), sm.ErrWrongSet)
+	assert.Zero(t, other.store.Calls(storetest.Writes))
+	for _, target := range []*rig{diverged, behind} {
+		before := target.raw("encryption")
+		require.ErrorIs(t, target.copyFrom(source), sm.ErrRefused)
+		assert.Equal(t, before, target.raw("encryption"))
 	}
+	require.ErrorIs(t, foreign.copyFrom(source), sm.ErrNotOwned)
+	assert.Empty(t, foreign.raw("server").Data)
+	assert.True(t, foreign.has("encryption"), "one odd record held up the others")
 	require.ErrorIs(t, source.copyFrom(newRig(t)), sm.ErrNotFound)
 }

@@ -19,6 +19,15 @@ var (
 	// ErrLagging means that stored secrets are behind their specs or their issuer. Run Generate, roll
 	// out the result, and ask again.
 	ErrLagging = outcome.ErrLagging
+	// ErrWrongSet means that the store is empty, or holds another set than the one of [WithSetID] or of
+	// the other store in a copy.
+	ErrWrongSet = outcome.ErrWrongSet
+	// ErrUnavailable wraps a store's own failure, such as an outage or a missing permission. Nothing is
+	// known to be lost. Call again once the store works.
+	ErrUnavailable = outcome.ErrUnavailable
+	// ErrDue means that a secret has passed its renewal time, and that this call cannot renew it. The
+	// secret stays in the result until it expires.
+	ErrDue = outcome.ErrDue
 )
 
 // SpecError reports a bad spec. It fails the whole call before any write.
@@ -33,7 +42,8 @@ func (e *SpecError) Error() string { return (*outcome.SpecError)(e).Error() }
 func (e *SpecError) Unwrap() error { return e.Err }
 
 // RootError reports a root that needs a person: the manager does not replace it, and writes nothing
-// for it or its dependants.
+// for it or its dependants. Every call gives the same answer about a root. The ways out are
+// [Manager.Restore], [Manager.Adopt] and [Manager.Abandon], and the text names those that apply.
 type RootError struct {
 	Name string
 	// Reason is ReasonLost, ReasonDamaged, ReasonRolledBack, ReasonReplaced, ReasonExpired or

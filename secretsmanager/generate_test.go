@@ -90,7 +90,7 @@ func TestFirstPassWritesEachSecretOnce(t *testing.T) {
 	r := newRig(t, without(everyKind(), "sub", "client", "clients")...)
 	res, err := r.try()
 	require.NoError(t, err)
-	assert.Equal(t, len(res.Steps)+1, r.store.Calls(storetest.Writes), "one for each, and the record of roots")
+	assert.Equal(t, len(res.Steps)+2, r.store.Calls(storetest.Writes), "one for each, and the record of roots before and after the roots")
 	assert.Equal(t, 2, r.store.Calls(storetest.Reads))
 }
 

@@ -51,6 +51,9 @@ func New(store Store, opts ...Option) (*Manager, error) {
 	if len(validation.IsDNS1123Label(m.config.Identity)) > 0 {
 		return nil, fmt.Errorf("identity %.100q is not a DNS label: up to 63 lower-case letters, digits and hyphens", m.config.Identity)
 	}
+	if id := m.config.WantID; id != "" && len(validation.IsDNS1123Label(id)) > 0 {
+		return nil, fmt.Errorf("%.100q is not the SetID of a result", id)
+	}
 	if m.config.Writer.Revision < 0 {
 		return nil, fmt.Errorf("revision %d is negative", m.config.Writer.Revision)
 	}
@@ -69,6 +72,7 @@ func New(store Store, opts ...Option) (*Manager, error) {
 			return nil, fmt.Errorf("signer %d is nil", i)
 		}
 	}
+	m.config.Memory = &set.Memory{}
 	m.config.Writer.Identity = m.config.Identity
 	m.config.Writer.SetLabels(m.labels)
 	return m, nil
@@ -119,7 +123,8 @@ func (m *Manager) run(ctx context.Context, job pass.Job) (*Result, error) {
 	return m.resultOf(report), publicError(report.Err)
 }
 
-// Get reads one secret of the set live. It fails for one whose data was changed since the last pass.
+// Get reads one secret of the set live. It fails for one whose data was changed since the last pass,
+// and with the same [RootError] as Generate for a root that is lost, rolled back or replaced.
 func (m *Manager) Get(ctx context.Context, name string) (*corev1.Secret, error) {
 	r, err := m.get(ctx, name)
 	if err != nil {

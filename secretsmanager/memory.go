@@ -3,6 +3,7 @@ package secretsmanager
 import (
 	"context"
 	"fmt"
+	"io"
 	"strconv"
 	"sync"
 
@@ -22,6 +23,9 @@ type memoryStore struct {
 	secrets map[string]*corev1.Secret
 	sets    map[string]map[string]*corev1.Secret // by identity, so that a List costs only its own set
 }
+
+// Format prints no secret, whatever the verb.
+func (*memoryStore) Format(f fmt.State, _ rune) { _, _ = io.WriteString(f, "MemoryStore") }
 
 func (s *memoryStore) List(ctx context.Context, identity string) ([]*corev1.Secret, error) {
 	if err := ctx.Err(); err != nil {

@@ -6,6 +6,7 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/planekeys/planekeys/secretsmanager/internal/kinds"
 	"github.com/planekeys/planekeys/secretsmanager/internal/outcome"
 	"github.com/planekeys/planekeys/secretsmanager/internal/record"
 )
@@ -64,12 +65,16 @@ type Step struct {
 	Pending string
 	// Phase is set while a rotation is under way.
 	Phase Phase
+	// TookOver means that the latest rotation had switched keys before its ID took it over. The key that
+	// signed when it was asked for therefore stays, and replacing that takes a rotation under another ID.
+	TookOver bool
 	// NotAfter is the expiry, and Due the time at which a pass has work to do. Either may be zero.
 	// In a Plan they describe what is stored now.
 	NotAfter, Due time.Time
 	// ChangedKeys are the data keys whose content the call changed for consumers. A Plan has none.
 	ChangedKeys []string
-	Err         error
+	// Err is set with ActionFail. With another action it is a warning, such as [ErrDue].
+	Err error
 }
 
 func publicStep(s record.Step) Step {
@@ -82,6 +87,7 @@ func publicStep(s record.Step) Step {
 	}
 	if r := s.Record; r != nil {
 		step.NotAfter, step.Due = record.Time(r.NotAfter), record.Time(r.Due)
+		step.TookOver = r.Rotation.Late
 		if r.Rotation.UnderWay() {
 			step.Phase = Phase(r.Rotation.Phase)
 		}
@@ -104,6 +110,9 @@ type Plan struct {
 
 // Step returns the step for a name, or the zero Step.
 func (p *Plan) Step(name string) Step {
+	if p == nil {
+		return Step{}
+	}
 	for _, step := range p.Steps {
 		if step.Name == name {
 			return step
@@ -120,6 +129,9 @@ func (p *Plan) String() string {
 		if s.Detail != "" {
 			notes = append(notes, s.Detail)
 		}
+		if s.Err != nil && s.Action != ActionFail {
+			notes = append(notes, s.Err.Error())
+		}
 		if s.Phase != "" && s.Action != ActionRotate {
 			notes = append(notes, "in phase "+string(s.Phase))
 		}
@@ -130,8 +142,11 @@ func (p *Plan) String() string {
 }
 
 func pendingNote(pending string) []string {
-	if pending == "" {
+	switch pending {
+	case "":
 		return nil
+	case kinds.Unchecked:
+		return []string{"the next Generate checks it against its spec"}
 	}
 	return []string{"pending until its next rotation: " + pending}
 }

@@ -14,6 +14,8 @@ import (
 // Result is what a pass did, and the secrets as it left them. Printing it shows no secret.
 type Result struct {
 	Plan
+	// SetID names the set for as long as it exists, in any store. Keep it elsewhere, for [WithSetID].
+	SetID string
 	// NextDue is when the next pass has work to do, and RequeueAfter the time until then.
 	// Both are zero if nothing expires.
 	NextDue      time.Time
@@ -22,7 +24,8 @@ type Result struct {
 	lookup func(name string) *record.Record // behind a func, which fmt cannot look into
 }
 
-// Secret returns a copy of a Secret as stored, or nil if it was not among the specs or has failed.
+// Secret returns a copy of a Secret as stored, or nil if it was not among the specs or cannot be used.
+// One that could not be renewed, or whose CA is lost, is returned for as long as it is valid.
 // Beside the keys that consumers read, it holds keys that start with "planekeys.". For a root those
 // can be private keys too, so hand on [Result.Data] or use package publish.
 func (r *Result) Secret(name string) *corev1.Secret {
@@ -59,6 +62,9 @@ func (r *Result) Checksum(name string) string {
 // Changed returns the names of the secrets whose Data this call changed. Another replica may have
 // changed others, so let checksums drive a rollout.
 func (r *Result) Changed() []string {
+	if r == nil {
+		return nil
+	}
 	var names []string
 	for _, step := range r.Steps {
 		if len(step.ChangedKeys) > 0 {
@@ -66,6 +72,14 @@ func (r *Result) Changed() []string {
 		}
 	}
 	return names
+}
+
+// Step returns the step for a name, or the zero Step.
+func (r *Result) Step(name string) Step {
+	if r == nil {
+		return Step{}
+	}
+	return r.Plan.Step(name)
 }
 
 func (r *Result) record(name string) *record.Record {
@@ -76,7 +90,9 @@ func (r *Result) record(name string) *record.Record {
 }
 
 func (m *Manager) resultOf(report *pass.Report) *Result {
-	res := &Result{Plan: *publicPlan(report.Steps), NextDue: report.NextDue, lookup: report.Lookup}
+	res := &Result{Plan: *publicPlan(report.Steps), SetID: report.SetID, NextDue: report.NextDue}
+	usable := report.Usable
+	res.lookup = func(name string) *record.Record { return usable[name] }
 	if !res.NextDue.IsZero() {
 		// Zero would tell a controller never to come back.
 		res.RequeueAfter = max(res.NextDue.Sub(m.clock.Now()), time.Millisecond)

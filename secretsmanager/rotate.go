@@ -54,6 +54,9 @@ type Rotation struct {
 	// Rewritten is your word that all data was rewritten under the new encryption key, as package
 	// reencrypt does. An encryption key does not enter PhaseDone without it.
 	Rewritten bool
+	// Exclusive, with PhaseDone, also ends the trust in the further keys that came with an adopted
+	// ca.crt, signing.pub or authorized_keys. Otherwise only an immediate rotation or their expiry does.
+	Exclusive bool
 	// Successors are new keys of your own, by name and in the form of [Adoption.Data]. They are read
 	// when the rotation starts. A CA that someone else issued, or whose key is external, needs one.
 	Successors map[string]Material
@@ -79,7 +82,8 @@ func (m *Manager) rotate(ctx context.Context, req Rotation, specs []Spec, dry bo
 		return nil, fmt.Errorf("rotation: %w: %w", ErrRefused, err)
 	}
 	job := pass.Job{Dry: dry, Request: &generations.Request{
-		ID: req.ID, To: record.Phase(req.To), Immediate: req.Immediate, Rewritten: req.Rewritten, Successors: map[string]record.Data{},
+		ID: req.ID, To: record.Phase(req.To), Immediate: req.Immediate, Rewritten: req.Rewritten, Exclusive: req.Exclusive,
+		Successors: map[string]record.Data{},
 	}}
 	for _, name := range req.Names {
 		job.Rotate = append(job.Rotate, hostname.Trim(name))

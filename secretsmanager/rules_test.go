@@ -112,13 +112,11 @@ func TestAlteredKeyIsDamage(t *testing.T) {
 func TestAnotherSetsRecordInARootsPlace(t *testing.T) {
 	_, other := generated(t, everyKind()...)
 	for name := range rootKeys() {
-		r, _ := generated(t, everyKind()...)
+		r, first := generated(t, everyKind()...)
 		r.edit(name, func(s *corev1.Secret) { s.Data = other.Secret(name).Data })
-		if other.Step(name).Kind != sm.KindCA {
-			_, err := r.try()
-			requireRootError(t, err, name, sm.ReasonReplaced)
-			r.adopt(adoptionsOf(other, name)...)
-		}
+		_, err := r.try()
+		requireRootError(t, err, name, sm.ReasonReplaced)
+		r.adopt(adoptionsOf(first, name)...)
 		res := r.generate()
 		requireCompatible(t, res, res, epoch())
 		assert.True(t, sm.Held(res.Secret(name), other.Data(name)[rootKeys()[name]]))
@@ -254,6 +252,9 @@ func TestForeignLeafAndSwappedCA(t *testing.T) {
 
 	cert, key := pkitest.NewCA(t, pkitest.WithTime(epoch())).PEM()
 	r.edit("ca", func(s *corev1.Secret) { s.Data["ca.crt"], s.Data["ca.key"] = cert, key })
+	_, err := r.try()
+	requireRootError(t, err, "ca", sm.ReasonDamaged)
+	r.adopt(sm.Adoption{Spec: sm.CASpec{Name: "ca"}, Data: sm.Material{"ca.crt": cert, "ca.key": key}})
 	res := r.generate()
 	assert.Equal(t, cert, res.Data("ca-bundle")["ca.crt"])
 	requireStep(t, res, "admin", sm.ActionRenew, sm.ReasonWrongIssuer)
@@ -335,7 +336,7 @@ func TestLabelsOwnersAndARestoreWithoutThem(t *testing.T) {
 }
 
 func TestLaterReleasesRecordsAreLeftAlone(t *testing.T) {
-	for _, change := range [][2]string{{`"format":1`, `"format":2`}, {`"kind":"certificate"`, `"kind":"hologram"`}} {
+	for _, change := range [][2]string{{`"format":1`, `"format":3`}, {`"kind":"certificate"`, `"kind":"hologram"`}} {
 		r, _ := generated(t, everyKind()...)
 		r.set("server", stateKey, bytes.Replace(r.raw("server").Data[stateKey], []byte(change[0]), []byte(change[1]), 1))
 		before := r.raw("server")
@@ -364,11 +365,6 @@ func TestLowerRevisionNeitherRevertsNorCleansUp(t *testing.T) {
 	_, err := r.manager().Cleanup(t.Context(), r.specs)
 	require.NoError(t, err)
 	assert.True(t, r.has("added"))
-	r.refused(sm.Rotation{ID: "one", Names: []string{"ca"}, To: sm.PhaseTrust}, sm.ErrRefused, "revision 2")
-
-	r.advance(year)
-	_, err = r.try()
-	require.ErrorContains(t, err, "expired, but it was written at revision 2")
 }
 
 func TestOneManagerNeverGoesBackToAStaleList(t *testing.T) {

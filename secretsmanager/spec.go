@@ -87,11 +87,3 @@ const (
 	DataBasicAuthCSV     = kinds.DataBasicAuthCSV
 	DataTLSAuth          = kinds.DataTLSAuth
 )
-
-// Material is secret data by key. Printing it shows the keys alone.
-type Material map[string][]byte
-
-// Format prints the keys.
-func (m Material) Format(f fmt.State, _ rune) {
-	_, _ = fmt.Fprintf(f, "Material%q", record.Data(m).Keys())
-}

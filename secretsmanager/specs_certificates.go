@@ -39,7 +39,7 @@ type CASpec struct {
 // SecretName returns Name.
 func (s CASpec) SecretName() string { return s.Name }
 
-func (s CASpec) compile() (*kinds.Spec, error) { return kinds.CA(s).Compile() }
+func (s CASpec) compile() (*kinds.Spec, error) { return kinds.Compile(kinds.CA(s)) }
 
 // BundleName returns the name of the key-free Secret that comes with every CA.
 func BundleName(ca string) string { return kinds.BundleName(ca) }
@@ -55,7 +55,7 @@ type BundleSpec struct {
 // SecretName returns Name.
 func (s BundleSpec) SecretName() string { return s.Name }
 
-func (s BundleSpec) compile() (*kinds.Spec, error) { return kinds.Bundle(s).Compile() }
+func (s BundleSpec) compile() (*kinds.Spec, error) { return kinds.Compile(kinds.Bundle(s)) }
 
 // CertificateSpec declares a leaf certificate. It is renewed, with a new key, at 80% of its life.
 //
@@ -79,7 +79,7 @@ type CertificateSpec struct {
 // SecretName returns Name.
 func (s CertificateSpec) SecretName() string { return s.Name }
 
-func (s CertificateSpec) compile() (*kinds.Spec, error) { return kinds.Certificate(s).Compile() }
+func (s CertificateSpec) compile() (*kinds.Spec, error) { return kinds.Compile(kinds.Certificate(s)) }
 
 // KubeconfigSpec declares a kubeconfig with everything embedded. Its user has a client certificate
 // if CommonName is set, a static token if Tokens is, and a password if BasicAuth is.
@@ -116,4 +116,4 @@ type KubeconfigSpec struct {
 // SecretName returns Name.
 func (s KubeconfigSpec) SecretName() string { return s.Name }
 
-func (s KubeconfigSpec) compile() (*kinds.Spec, error) { return kinds.Kubeconfig(s).Compile() }
+func (s KubeconfigSpec) compile() (*kinds.Spec, error) { return kinds.Compile(kinds.Kubeconfig(s)) }

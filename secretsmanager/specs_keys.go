@@ -18,7 +18,7 @@ type SigningKeySpec struct {
 // SecretName returns Name.
 func (s SigningKeySpec) SecretName() string { return s.Name }
 
-func (s SigningKeySpec) compile() (*kinds.Spec, error) { return kinds.SigningKey(s).Compile() }
+func (s SigningKeySpec) compile() (*kinds.Spec, error) { return kinds.Compile(kinds.SigningKey(s)) }
 
 // SSHKeySpec declares an SSH key pair. It is a root.
 //
@@ -34,7 +34,7 @@ type SSHKeySpec struct {
 // SecretName returns Name.
 func (s SSHKeySpec) SecretName() string { return s.Name }
 
-func (s SSHKeySpec) compile() (*kinds.Spec, error) { return kinds.SSHKey(s).Compile() }
+func (s SSHKeySpec) compile() (*kinds.Spec, error) { return kinds.Compile(kinds.SSHKey(s)) }
 
 // EncryptionKeySpec declares the key with which the API server encrypts data in etcd. It is a root.
 //
@@ -55,7 +55,9 @@ type EncryptionKeySpec struct {
 // SecretName returns Name.
 func (s EncryptionKeySpec) SecretName() string { return s.Name }
 
-func (s EncryptionKeySpec) compile() (*kinds.Spec, error) { return kinds.EncryptionKey(s).Compile() }
+func (s EncryptionKeySpec) compile() (*kinds.Spec, error) {
+	return kinds.Compile(kinds.EncryptionKey(s))
+}
 
 // Unencrypted returns the [Adoption.Data] of a cluster that runs with no encryption configuration.
 func Unencrypted() Material { return Material(kinds.Unencrypted()) }
@@ -70,4 +72,4 @@ type TLSAuthSpec struct {
 // SecretName returns Name.
 func (s TLSAuthSpec) SecretName() string { return s.Name }
 
-func (s TLSAuthSpec) compile() (*kinds.Spec, error) { return kinds.TLSAuth(s).Compile() }
+func (s TLSAuthSpec) compile() (*kinds.Spec, error) { return kinds.Compile(kinds.TLSAuth(s)) }

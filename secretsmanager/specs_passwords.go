@@ -31,7 +31,7 @@ func (s StaticTokensSpec) compile() (*kinds.Spec, error) {
 	for i, user := range s.Users {
 		users[i] = kinds.TokenUser(user)
 	}
-	return kinds.StaticTokens{Name: s.Name, Users: users, Labels: s.Labels}.Compile()
+	return kinds.Compile(kinds.StaticTokens{Name: s.Name, Users: users, Labels: s.Labels})
 }
 
 // TokenUser is the identity that a static token stands for.
@@ -65,7 +65,7 @@ type TokenSpec struct {
 // SecretName returns Name.
 func (s TokenSpec) SecretName() string { return s.Name }
 
-func (s TokenSpec) compile() (*kinds.Spec, error) { return kinds.Token(s).Compile() }
+func (s TokenSpec) compile() (*kinds.Spec, error) { return kinds.Compile(kinds.Token(s)) }
 
 // BasicAuthSpec declares a user name with a random password.
 //
@@ -83,4 +83,4 @@ type BasicAuthSpec struct {
 // SecretName returns Name.
 func (s BasicAuthSpec) SecretName() string { return s.Name }
 
-func (s BasicAuthSpec) compile() (*kinds.Spec, error) { return kinds.BasicAuth(s).Compile() }
+func (s BasicAuthSpec) compile() (*kinds.Spec, error) { return kinds.Compile(kinds.BasicAuth(s)) }

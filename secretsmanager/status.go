@@ -43,15 +43,15 @@ type Status struct {
 	// Retired counts the keys that [Retired] returns.
 	Retired int
 
-	// Err is set for a secret that is lost, damaged or not readable by this release.
+	// Err is set for a secret that is lost, damaged, rolled back, replaced or not readable by this release.
 	Err error
 }
 
 // Inventory is the status of a whole set, by name.
 type Inventory []Status
 
-// Status lists the stored secrets, with one List that may be stale. It needs no specs, and writes
-// nothing.
+// Status lists the stored secrets, with one List that may be stale and live reads that confirm each
+// fault. It needs no specs, and writes nothing.
 func (m *Manager) Status(ctx context.Context) (Inventory, error) {
 	findings, err := set.Inventory(ctx, m.config.Location)
 	if err != nil {
@@ -64,7 +64,8 @@ func (m *Manager) Status(ctx context.Context) (Inventory, error) {
 			inventory[i] = Status{Name: f.Name, Root: f.Root, Err: publicError(f.Err)}
 			continue
 		}
-		s := statusOf(f.Record, now)
+		s := statusOf(f.Record, f.Err, now)
+		s.Root = f.Root
 		if s.Err == nil {
 			s.Subject, s.Issuer, s.Key = kinds.DescribeCertificate(f.Record)
 		}
@@ -76,11 +77,12 @@ func (m *Manager) Status(ctx context.Context) (Inventory, error) {
 // Inspect is [Manager.Status] for one Secret that a manager or [Apply] wrote. It parses no
 // certificate, so it is cheap, and Subject, Issuer and Key stay empty.
 func Inspect(secret *corev1.Secret, now time.Time) Status {
-	return statusOf(record.Read(secret, kinds.Catalog), now)
+	r := record.Read(secret, kinds.Catalog)
+	return statusOf(r, r.CheckData(), now)
 }
 
-func statusOf(r *record.Record, now time.Time) Status {
-	s := Status{Name: r.Name(), Err: publicError(r.CheckData())}
+func statusOf(r *record.Record, fault error, now time.Time) Status {
+	s := Status{Name: r.Name(), Err: publicError(fault)}
 	if r.Untouchable != nil {
 		return s
 	}

@@ -46,14 +46,14 @@ func TestStressBackupThatARotationOvertakes(t *testing.T) {
 
 func TestStressUnnotedRootWaitsForAnUnreadableLedger(t *testing.T) {
 	s := newStressSet(t, sm.NewMemoryStore(), stressSpecs())
-	for _, failing := range []storetest.Op{storetest.Create, storetest.Get} {
+	for _, failing := range []storetest.Op{storetest.Update, storetest.Get} {
 		res, err := s.try(stressStep{}, stressHook(func(call stressCall) storetest.Fault {
 			if call.name == ledgerName && call.op == failing {
 				return storetest.Fail
 			}
 			return storetest.NoFault
 		}))
-		require.ErrorContains(t, err, `"encryption" is stored, but cannot be used until it is noted`)
+		require.ErrorContains(t, err, `"encryption" is stored, but is not used until the record of roots lists it`)
 		require.Nil(t, res.Data("encryption"))
 		require.NotContains(t, s.held, "server")
 	}

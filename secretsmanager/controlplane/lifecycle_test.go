@@ -98,7 +98,7 @@ func TestLeavesFollowAReplacedCAAndNoCAIsInvented(t *testing.T) {
 	var lost *secretsmanager.RootError
 	require.ErrorAs(t, err, &lost)
 	assert.Equal(t, "ca", lost.Name)
-	assert.Nil(t, result.Data("admin"), "no kubeconfig is built without its CA")
+	assert.Equal(t, cp.Data("admin"), result.Data("admin"), "what is still valid stays available")
 }
 
 // dyingStore fails every update after the first few.
@@ -125,7 +125,7 @@ func TestRevokeSurvivesACrashAtEveryWrite(t *testing.T) {
 		require.NoError(t, err)
 		_, _, err = controlplane.Revoke(t.Context(), dying, "leak", cp.Specs...)
 		crashed = err != nil
-		require.True(t, crashed || writes == 7, "seven secrets change")
+		require.True(t, crashed || writes == 8, "seven secrets and the record of roots change")
 
 		var rollout controlplane.Rollout
 		cp.Result, rollout, err = controlplane.Revoke(t.Context(), cp.Manager, "leak", cp.Specs...)

@@ -151,7 +151,7 @@ func (c *copied) readBack() error {
 	return nil
 }
 
-// completeCA adds the key if only an earlier copy has it, and all else that verifiers trust.
+// completeCA adds the key if only an earlier copy has it.
 func (c *copied) completeCA() {
 	cert := c.data[secretsmanager.DataCACert]
 	for _, s := range c.copies {
@@ -160,7 +160,6 @@ func (c *copied) completeCA() {
 			c.data[secretsmanager.DataCAKey] = key
 		}
 	}
-	c.data[secretsmanager.DataCACert] = slices.Concat(cert, c.data[secretsmanager.DataBundle])
 }
 
 // sourceData returns the copy's data under the keys of its source.

@@ -59,7 +59,7 @@ func (k *Keyring[P]) Newest() *Generation[P] { return k.First(record.Next, recor
 
 // Accepted returns the generations that peers trust, the current one first.
 func (k *Keyring[P]) Accepted() []*Generation[P] {
-	return k.With(record.Current, record.Next, record.Previous)
+	return k.With(record.Current, record.Next, record.Previous, record.Trusted)
 }
 
 // Add gives a generation a role and the next number.
@@ -78,9 +78,11 @@ func (k *Keyring[P]) Drop(g *Generation[P]) {
 
 // Remember puts the accepted keys into the history.
 func (k *Keyring[P]) Remember() {
+	var hashes []string
 	for _, g := range k.Accepted() {
-		k.History.AddKeys(g.Hashes)
+		hashes = append(hashes, g.Hashes...)
 	}
+	k.History.AddKeys(hashes)
 }
 
 // changeRole gives every generation of one role another.
@@ -90,8 +92,8 @@ func (k *Keyring[P]) changeRole(from, to record.Role) {
 	}
 }
 
-// release ends the trust in some generations, and keeps or drops their keys.
-func (k *Keyring[P]) release(released []*Generation[P], keepKeys bool) {
+// Release ends the trust in some generations, and keeps or drops their keys.
+func (k *Keyring[P]) Release(released []*Generation[P], keepKeys bool) {
 	for _, g := range released {
 		g.Role = record.Retired
 		if !keepKeys {
@@ -110,7 +112,7 @@ func (k *Keyring[P]) fitsPhase() bool {
 	if k.Rotation.Phase == record.Trust {
 		wantNext = 1
 	}
-	allKnown := count[record.Current]+count[record.Next]+count[record.Previous]+count[record.Retired] == len(k.All)
+	allKnown := count[record.Current]+count[record.Next]+count[record.Previous]+count[record.Trusted]+count[record.Retired] == len(k.All)
 	previousFits := count[record.Previous] == 0 || k.Rotation.Phase == record.Switch
 	return allKnown && count[record.Current] == 1 && count[record.Next] == wantNext && previousFits
 }

@@ -79,6 +79,7 @@ func (k *Keyring[P]) Pack(derive func() (record.Data, record.Facts, error)) (*re
 	}
 	k.Remember()
 	facts.Rotation = k.Rotation
+	facts.Format2 = facts.Format2 || k.First(record.Trusted) != nil
 	for _, g := range k.All {
 		facts.Generations = append(facts.Generations, g.Generation)
 		prefix := prefixOf(g.Generation)
@@ -126,7 +127,7 @@ func (k *Keyring[P]) KeepRemains(old *record.Record, keepKeys bool) {
 	remains := record.Data{}
 	for key, value := range old.Secret.Data {
 		ours := !old.HasState() || slices.Contains(old.Keys, key) || strings.HasPrefix(key, record.GenerationPrefix)
-		bookkeeping := key == record.StateKey || key == record.DigestKey || key == record.HistoryKey
+		bookkeeping := key == record.StateKey || key == record.DigestKey || key == record.HistoryKey || key == record.SpecKey
 		if ours && !bookkeeping && len(value) > 0 {
 			remains[strings.TrimPrefix(key, record.HiddenPrefix)] = value
 		}

@@ -2,6 +2,7 @@ package generations
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/planekeys/planekeys/secretsmanager/internal/record"
 )
@@ -12,6 +13,7 @@ type Request struct {
 	To        record.Phase
 	Immediate bool
 	Rewritten bool
+	Exclusive bool
 	// Successors are the caller's own new keys, by the name of the secret.
 	Successors map[string]record.Data
 }
@@ -75,14 +77,14 @@ func (req *Request) checkRepeats(ended record.Rotation) error {
 
 // ReplaceOnce reports whether a request replaces a secret whose old and new value cannot overlap.
 // If so, it notes the ID in the history.
-func ReplaceOnce(req *Request, history *record.History) (bool, error) {
+func ReplaceOnce(req *Request, history *record.History, now int64) (bool, error) {
 	if ended, ok := history.Ended(req.ID); ok {
 		return false, req.checkRepeats(ended)
 	}
 	if !req.Immediate && (req.To == record.Trust || req.To == record.Aborted) {
 		return false, nil
 	}
-	history.AddEnded(record.Rotation{ID: req.ID, Phase: record.Done, Immediate: req.Immediate})
+	history.AddEnded(record.Rotation{ID: req.ID, Phase: record.Done, Since: now, Immediate: req.Immediate})
 	return true, nil
 }
 
@@ -95,9 +97,9 @@ func (k *Keyring[P]) Enter(phase record.Phase, now int64, keepKeys bool) {
 	}
 	switch phase {
 	case record.Done:
-		k.release(k.With(record.Previous), keepKeys)
+		k.Release(k.outgoing(), keepKeys)
 	case record.Aborted:
-		k.release(k.With(record.Next), keepKeys)
+		k.Release(k.With(record.Next), keepKeys)
 	}
 	k.Rotation.Phase, k.Rotation.Since = phase, now
 	if !k.Rotation.UnderWay() {
@@ -105,10 +107,29 @@ func (k *Keyring[P]) Enter(phase record.Phase, now int64, keepKeys bool) {
 	}
 }
 
+// outgoing returns the previous generations, and whatever else would keep their keys trusted.
+func (k *Keyring[P]) outgoing() []*Generation[P] {
+	previous := k.With(record.Previous)
+	outgoing := slices.Clone(previous)
+	for _, g := range k.With(record.Trusted) {
+		if slices.ContainsFunc(previous, g.SameKey) {
+			outgoing = append(outgoing, g)
+		}
+	}
+	return outgoing
+}
+
+// TakeOver gives a rotation the ID of a request.
+func (k *Keyring[P]) TakeOver(id string) {
+	if k.Rotation.ID == "" {
+		k.Rotation.ID, k.Rotation.Late = id, k.Rotation.Phase == record.Switch
+	}
+}
+
 // Begin starts a rotation to a successor, and takes it to its phase. It ends one that is under way.
 func (k *Keyring[P]) Begin(started record.Rotation, successor *Generation[P], now int64, keepKeys bool) {
 	if k.Rotation.UnderWay() && k.Rotation.ID != started.ID {
-		k.History.AddEnded(record.Rotation{ID: k.Rotation.ID, Phase: record.Done})
+		k.History.AddEnded(record.Rotation{ID: k.Rotation.ID, Phase: record.Done, Since: now})
 	}
 	k.changeRole(record.Next, record.Previous)
 	k.Add(successor, record.Next)

@@ -2,6 +2,7 @@ package kinds
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/planekeys/planekeys/pki"
@@ -37,7 +38,9 @@ func BundleName(ca string) string { return ca + "-bundle" }
 
 // bundleOf returns the companion of a CA whose name and labels are validated elsewhere.
 func bundleOf(ca string, labels map[string]string) *Spec {
-	spec := Bundle{Name: BundleName(ca), CAs: []string{ca}, Labels: labels}.spec()
+	fields := Bundle{Name: BundleName(ca), CAs: []string{ca}, Labels: labels}
+	spec := fields.spec()
+	spec.Fields = fields
 	spec.setHash(record.NewFields())
 	return spec
 }
@@ -51,6 +54,13 @@ func (bundle) Decide(in *Situation) Decision {
 	}
 	joined, err := joinCertificates(all)
 	return stays(&record.Content{Data: record.Data{DataCACert: joined}}, err)
+}
+
+func (b bundle) forecast(in *Situation) Decision {
+	if slices.ContainsFunc(in.Coming, (*Coming).changesTrust) {
+		return Decision{}
+	}
+	return b.Decide(in)
 }
 
 func (bundle) CheckRequest(bool) error {

@@ -83,15 +83,23 @@ type caLogic struct {
 }
 
 func (a *authority) logic() caLogic {
-	return caLogic{rotating: rotating[*pki.CA]{keyKind: a, selfEvident: true}, authority: a}
+	return caLogic{rotating: rotating[*pki.CA]{keyKind: a, privateKey: DataCAKey}, authority: a}
 }
 
 func (*authority) currentKeys() []string { return []string{DataCACert, DataCAKey, DataChain} }
 
 func (a *authority) generate(k *caKeyring, in *Situation, tools *Tools) (*caGeneration, error) {
 	req := a.req
-	if old := k.Current(); old != nil && in.Request == nil {
-		req = asNarrow(req, old.Payload.X509())
+	entry := record.Generation{Parent: a.parent}
+	if old := k.Current(); old != nil {
+		if in.Request == nil {
+			req = asNarrow(req, old.Payload.X509())
+		}
+		if req.Validity == 0 {
+			req.Validity = inheritedLifetime(old)
+			entry.Lifetime = int64(req.Validity / time.Second)
+		}
+		entry.Ancestors = old.Ancestors
 	}
 	// OpenVPN refuses a bundle with two equal subjects.
 	req.Now, req.SerialNumber = in.Now, rand.Text()[:16]
@@ -111,7 +119,7 @@ func (a *authority) generate(k *caKeyring, in *Situation, tools *Tools) (*caGene
 	if err != nil {
 		return nil, err
 	}
-	g := &caGeneration{Generation: record.Generation{Parent: a.parent}}
+	g := &caGeneration{Generation: entry}
 	return g, setCA(g, ca, true)
 }
 
@@ -143,6 +151,9 @@ func constraintsOf(cert *x509.Certificate) (permitted, excluded []string) {
 }
 
 func (*authority) open(g *caGeneration, in *Situation) error {
+	if g.Role == record.Trusted {
+		return openTrusted(g)
+	}
 	ca, err := loadCA(g.Data, in.Signers)
 	if err != nil {
 		return err
@@ -188,8 +199,10 @@ func (a *authority) derive(k *caKeyring, in *Situation) (record.Data, record.Fac
 			return nil, record.Facts{}, err
 		}
 		data[dataAncestors] = ancestors
-		if a.ancestors {
-			data[DataBundle] = slices.Concat(own, ancestors)
+		if a.showsAncestors(k) {
+			if data[DataBundle], err = joinCertificates(slices.Concat(own, ancestors)); err != nil {
+				return nil, record.Facts{}, err
+			}
 		}
 	}
 	signer := k.Current().Payload
@@ -197,6 +210,8 @@ func (a *authority) derive(k *caKeyring, in *Situation) (record.Data, record.Fac
 	facts.Due, facts.Pending = a.due(k, in), a.pending(k.Newest())
 	return data, facts, nil
 }
+
+func (a *authority) showsAncestors(k *caKeyring) bool { return a.ancestors || k.Current().Ancestors }
 
 // pending says how a generation differs from the spec.
 func (a *authority) pending(g *caGeneration) string {

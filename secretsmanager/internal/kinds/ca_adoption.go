@@ -3,17 +3,18 @@ package kinds
 import (
 	"bytes"
 	"crypto/x509"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/planekeys/planekeys/pki"
 	"github.com/planekeys/planekeys/secretsmanager/internal/record"
 )
 
-// split takes ca.crt and ca.key, or a TLS pair, whose ca.crt then holds the ancestors. Certificates
-// beside the signing one and its ancestors are further CAs that are trusted.
+// split takes ca.crt and ca.key, or a TLS pair. All in bundle.crt stays trusted. So does all in a
+// ca.crt that holds more than the signer's chain, since that is a trust bundle. A mere chain is not,
+// because trusting an ancestor admits the clients of every sibling CA.
 func (a *authority) split(data record.Data, in *Situation) (first record.Data, others []record.Data, err error) {
 	certKey, keyKey := DataCACert, DataCAKey
 	if len(data[DataCAKey]) == 0 && len(data[dataLeafCert]) > 0 {
@@ -33,18 +34,18 @@ func (a *authority) split(data record.Data, in *Situation) (first record.Data, o
 	if err := a.open(g, in); err != nil {
 		return nil, nil, err
 	}
-	known := slices.Clone(g.Hashes)
-	for _, cert := range certs {
-		hashes, err := publicKeyHashes(cert.PublicKey)
-		if err != nil {
-			return nil, nil, err
-		}
-		if !slices.Contains(known, hashes[0]) {
-			known = append(known, hashes[0])
-			others = append(others, record.Data{DataCACert: pki.EncodeCertificates(cert)})
-		}
+	anchorKeys := []string{DataBundle}
+	outsideChain := func(cert *x509.Certificate) bool {
+		return !cert.Equal(g.Payload.X509()) && !bytes.Contains(g.Data[DataChain], pki.EncodeCertificates(cert))
 	}
-	return g.Data, others, nil
+	if slices.ContainsFunc(certs, outsideChain) {
+		anchorKeys = []string{certKey, DataCACert, DataBundle}
+	}
+	anchors, err := certificatesIn(data, anchorKeys...)
+	for _, cert := range anchors {
+		others = append(others, record.Data{DataCACert: pki.EncodeCertificates(cert)})
+	}
+	return g.Data, others, err
 }
 
 // certificatesIn returns the certificates under those of some keys that the data has.
@@ -63,6 +64,32 @@ func certificatesIn(data record.Data, keys ...string) (certs []*x509.Certificate
 }
 
 func (*authority) expired(g *caGeneration, in *Situation) bool { return in.Now.Unix() >= expiry(g) }
+
+func (*authority) sameCertificate(a, b *caGeneration) bool {
+	return bytes.Equal(a.Data[DataCACert], b.Data[DataCACert])
+}
+
+func (*authority) adopt(g *caGeneration) {
+	g.Lifetime = int64(lifetimeOf(g.Payload.X509()) / time.Second)
+}
+
+// lifetimeOf returns the validity that gives a certificate as long a life as this one has.
+func lifetimeOf(cert *x509.Certificate) time.Duration {
+	whole := cert.NotAfter.Sub(cert.NotBefore).Truncate(time.Second)
+	return min(max(whole-pki.Backdate, whole/2, time.Second), maxInherited)
+}
+
+// maxInherited bounds the lifetime that passes on from a CA which was made never to expire.
+const maxInherited = 100 * 365 * 24 * time.Hour
+
+// inheritedLifetime returns the lifetime of an adopted CA, or of the one that it succeeds, or zero.
+func inheritedLifetime(g *caGeneration) time.Duration {
+	// The first version noted no lifetime. Every CA that it made has a serial number in its subject.
+	if cert := g.Payload.X509(); g.Lifetime == 0 && cert.Subject.SerialNumber == "" {
+		return lifetimeOf(cert)
+	}
+	return time.Duration(g.Lifetime) * time.Second
+}
 
 func (*authority) complete(stored, offered *caGeneration) string {
 	if !sameSubject(stored, offered) {
@@ -86,37 +113,5 @@ func (*authority) complete(stored, offered *caGeneration) string {
 }
 
 func sameSubject(a, b *caGeneration) bool {
-	return bytes.Equal(a.Payload.X509().RawSubject, b.Payload.X509().RawSubject)
-}
-
-func (a *authority) checkSuccessor(k *caKeyring, successor *caGeneration, in *Situation) error {
-	signer := k.Current()
-	if successor == nil {
-		return a.checkCanMakeSuccessor(signer, in)
-	}
-	if now := in.Now.Unix(); now >= expiry(successor) || now < start(successor) {
-		return fmt.Errorf("the successor is valid from %s to %s, and not now", record.Timestamp(start(successor)), record.Timestamp(expiry(successor)))
-	}
-	if hasKey(signer, in) && !hasKey(successor, in) {
-		return fmt.Errorf("the successor cannot sign: %w", errNoSigner)
-	}
-	for _, g := range k.Accepted() {
-		if !in.Request.Immediate && sameSubject(g, successor) {
-			return fmt.Errorf("the successor has the subject of the present CA, %q, and OpenVPN refuses a bundle with two alike", g.Payload.X509().Subject)
-		}
-	}
-	return nil
-}
-
-func (a *authority) checkCanMakeSuccessor(signer *caGeneration, in *Situation) error {
-	parent := in.input("Parent")
-	parentIsReplaced := in.Request.Immediate && in.Request.Successors[a.parent] != nil
-	if parent != nil && !parentIsReplaced && errors.Is(checkCanSign(parent, in), errNoSigner) {
-		return fmt.Errorf("it needs a successor, since %q cannot sign: %w", a.parent, errNoSigner)
-	}
-	issuedElsewhere := !signer.Payload.SelfSigned() && signer.Parent == "" && a.parent == ""
-	if !holdsKey(signer) || issuedElsewhere {
-		return errors.New("someone else issued this CA or holds its key, so it needs a successor")
-	}
-	return nil
+	return bytes.Equal(certificateOf(a).RawSubject, certificateOf(b).RawSubject)
 }

@@ -1,6 +1,7 @@
 package kinds
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/planekeys/planekeys/pki"
@@ -11,8 +12,17 @@ import (
 // maxRetiredCAs bounds the keys that are kept in case the clock was wrong.
 const maxRetiredCAs = 32
 
-func start(g *caGeneration) int64  { return g.Payload.X509().NotBefore.Unix() }
-func expiry(g *caGeneration) int64 { return g.Payload.NotAfter().Unix() }
+func start(g *caGeneration) int64 { return certificateOf(g).NotBefore.Unix() }
+
+// expiry is that of the generation's whole chain.
+func expiry(g *caGeneration) int64 {
+	if g.Payload == nil {
+		return certificateOf(g).NotAfter.Unix()
+	}
+	return g.Payload.NotAfter().Unix()
+}
+
+func isValid(g *caGeneration, now int64) bool { return start(g) <= now && now < expiry(g) }
 
 func renewAt(g *caGeneration) int64 {
 	return validity(g.Payload.X509().NotBefore, g.Payload.NotAfter()).RenewAt
@@ -36,7 +46,7 @@ func (a *authority) maintain(k *caKeyring, in *Situation) (*change, error) {
 	case clock.now >= deadline(k):
 		return clock.atDeadline(), nil
 	}
-	return nil, nil
+	return clock.dropExpired(), nil
 }
 
 // caClock makes the changes that time calls for.
@@ -50,8 +60,11 @@ type caClock struct {
 func (c caClock) afterExpiry() (*change, error) {
 	signer, successor := c.keyring.Current(), c.keyring.First(record.Next)
 	switch {
-	case successor != nil && c.now < expiry(successor):
+	case successor != nil && isValid(successor, c.now):
 		return c.enter(outcome.Expired, record.Done), nil
+	case replaceable(signer) && slices.ContainsFunc(c.keyring.With(record.Previous), c.isValid):
+		// An older CA has outlived it, and stays trusted for what it has signed.
+		return c.begin(outcome.Expired, record.Switch, "has expired, and is replaced"), nil
 	case replaceable(signer):
 		return c.begin(outcome.Expired, record.Done, "has expired, and is replaced"), nil
 	}
@@ -65,21 +78,40 @@ func (c caClock) atDeadline() *change {
 	case successor != nil && c.now >= expiry(successor):
 		return c.enter(outcome.Expired, record.Aborted)
 	case successor != nil:
+		if err := checkCanTakeOver(c.keyring.Current(), successor, c.in); err != nil {
+			return &change{Decision: Decision{Warning: fmt.Errorf("CA %q %w before it expires at %s: %w",
+				c.in.Spec.Name, outcome.ErrDue, record.Timestamp(expiry(c.keyring.Current())), err)}}
+		}
 		return c.enter(outcome.Due, record.Switch)
 	case !c.keyring.Rotation.UnderWay():
 		return c.begin(outcome.Due, record.Trust, "enters trust by the clock")
 	}
 	old := c.keyring.With(record.Previous)
-	expired := slices.DeleteFunc(slices.Clone(old), func(g *caGeneration) bool { return c.now < expiry(g) })
+	expired := c.expiredAmong(old)
 	if len(expired) == 0 || len(expired) == len(old) {
 		return c.enter(outcome.Due, record.Done)
 	}
-	return c.step(outcome.Expired, "stops trusting an expired CA", func(*Tools) error {
-		for _, g := range expired {
-			g.Role = record.Retired
-		}
+	return c.dropExpired()
+}
+
+func (c caClock) isValid(g *caGeneration) bool { return isValid(g, c.now) }
+
+func (c caClock) expiredAmong(all []*caGeneration) []*caGeneration {
+	return slices.DeleteFunc(slices.Clone(all), func(g *caGeneration) bool { return c.now < expiry(g) })
+}
+
+// dropExpired returns the change that takes expired CAs out of the bundle, or nil if there are none.
+func (c caClock) dropExpired() *change {
+	expired := c.expiredAmong(c.keyring.With(record.Previous, record.Trusted))
+	if len(expired) == 0 {
+		return nil
+	}
+	step := c.step(outcome.Expired, "stops trusting an expired CA", func(*Tools) error {
+		c.keyring.Release(expired, true)
 		return nil
 	})
+	step.pure = true
+	return step
 }
 
 // step returns a change after which only the latest retired keys are kept.
@@ -100,6 +132,7 @@ func (c caClock) enter(reason outcome.Reason, phase record.Phase) *change {
 		return nil
 	})
 	step.NewSigner = phase != record.Aborted && c.keyring.First(record.Next) != nil
+	step.pure = true
 	return step
 }
 
@@ -111,7 +144,7 @@ func (c caClock) begin(reason outcome.Reason, phase record.Phase, detail string)
 		}
 		return err
 	})
-	step.TakesKey, step.NewSigner = true, phase == record.Done
+	step.TakesKey, step.NewSigner = true, phase != record.Trust
 	return step
 }
 
@@ -139,6 +172,9 @@ func deadline(k *caKeyring) int64 {
 // due returns the time at which maintain next has something to do.
 func (a *authority) due(k *caKeyring, in *Situation) int64 {
 	due := deadline(k)
+	for _, g := range k.With(record.Trusted) {
+		due = min(due, expiry(g))
+	}
 	parent := in.input("Parent")
 	if parent == nil {
 		return due

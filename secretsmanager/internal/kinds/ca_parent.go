@@ -2,6 +2,7 @@ package kinds
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"slices"
 
@@ -24,9 +25,12 @@ func (a *authority) followParent(k *caKeyring, in *Situation) (*change, error) {
 	cannotSign := checkCanSign(stored, in)
 	offline := errors.Is(cannotSign, errNoSigner)
 
+	children := a.children(k, stored, in)
+	handTrustToParent(k, children, stored)
+
 	var stale []*caGeneration
 	why := outcome.Because(outcome.Renew, outcome.WrongIssuer, "is signed again by %q", a.parent)
-	for _, g := range a.children(k, stored, in) {
+	for _, g := range children {
 		chain := slices.Concat(g.Data[DataCACert], parent.ChainPEM())
 		switch {
 		case offline && signedBy(g.Payload.X509(), parent.X509()):
@@ -54,8 +58,8 @@ func (a *authority) followParent(k *caKeyring, in *Situation) (*change, error) {
 
 // children returns the generations that the spec's parent answers for.
 func (a *authority) children(k *caKeyring, parent *record.Record, in *Situation) (children []*caGeneration) {
-	for _, g := range k.Accepted() {
-		adoptedWithParent := g.Parent == "" && !g.Payload.SelfSigned() && bundleAccepts(parent, g.Payload.X509())
+	for _, g := range k.With(record.Current, record.Next, record.Previous) {
+		adoptedWithParent := g.Parent == "" && !g.Payload.SelfSigned() && parent != nil && bundleAccepts(parent, g.Payload.X509())
 		if adoptedWithParent {
 			g.Parent = a.parent
 		}
@@ -78,7 +82,7 @@ func dueForResigning(g *caGeneration, parent *record.Record, in *Situation) bool
 
 func (a *authority) resign(stale []*caGeneration, parent *pki.CA, in *Situation) error {
 	for _, g := range stale {
-		ca, err := parent.Resign(g.Payload, a.req.Validity, in.Now)
+		ca, err := parent.Resign(g.Payload, cmp.Or(a.req.Validity, inheritedLifetime(g)), in.Now)
 		if err != nil {
 			return err
 		}
@@ -87,4 +91,27 @@ func (a *authority) resign(stale []*caGeneration, parent *pki.CA, in *Situation)
 		}
 	}
 	return nil
+}
+
+// forecast is for an intermediate whose parent is about to change.
+func (l caLogic) forecast(in *Situation) Decision {
+	d := l.Decide(in)
+	if in.Own == nil {
+		return d
+	}
+	k, err := l.read(in)
+	if err != nil || len(l.authority.children(k, in.input("Parent"), in)) == 0 {
+		return d
+	}
+	d.Content = nil // Its ancestors are about to change.
+	parent := in.coming("Parent")
+	switch {
+	case d.Reason == outcome.Requested || errors.Is(d.Err, outcome.ErrRefused):
+		d.NewSigner = d.NewSigner || parent.changesSigner()
+	case parent.changesSigner():
+		d = Decision{Verdict: signerIsChanging(), NewSigner: true}
+	case d.Action == "":
+		d.SameTrust = in.Own.Intact() && !l.authority.showsAncestors(k)
+	}
+	return d
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -20,6 +21,9 @@ const (
 	dataLeafCert   = corev1.TLSCertKey
 	dataLeafKey    = corev1.TLSPrivateKeyKey
 )
+
+// Unchecked is what is pending for a certificate between its adoption and the next pass.
+const Unchecked = "the check against its spec"
 
 // credential is the logic of certificates, tokens and kubeconfigs. They differ only in the parts
 // that they have.
@@ -40,33 +44,22 @@ func (c *credential) Decide(in *Situation) Decision {
 	if c.request == nil {
 		return stays(c.assemble(in, nil, nil))
 	}
-	issuer := in.input("CA")
-	ca, err := SignerOf(issuer, in.Signers)
+	ca, err := SignerOf(in.input("CA"), in.Signers)
 	if err != nil {
 		return fail(err)
+	}
+	cert, why, err := c.examine(in, ca)
+	switch {
+	case err != nil:
+		return fail(err)
+	case why == nil:
+		return stays(c.assemble(in, ca, cert))
+	}
+	if err := checkCanSign(in.input("CA"), in); err != nil {
+		return c.cannotIssue(in, ca, *why, err)
 	}
 	req := *c.request
 	req.Now = in.Now
-	why, err := in.replacement()
-	if err != nil {
-		return fail(err)
-	}
-	if why == nil {
-		var cert *pki.Certificate
-		if cert, why = examine(in, ca, req); why == nil {
-			return stays(c.assemble(in, ca, cert))
-		}
-	}
-	if err := checkCanSign(issuer, in); err != nil {
-		if cert := tolerated(in, ca); cert != nil && why.Reason == outcome.SpecChanged && errors.Is(err, errNoSigner) {
-			kept, err := c.assemble(in, ca, cert)
-			if err == nil {
-				kept.Pending = why.Detail
-			}
-			return stays(kept, err)
-		}
-		return fail(err)
-	}
 	return Decision{Verdict: *why, TakesKey: true, Make: func(tools *Tools) (*record.Content, error) {
 		if req.Signer, err = tools.NewKey(); err != nil {
 			return nil, err
@@ -79,22 +72,72 @@ func (c *credential) Decide(in *Situation) Decision {
 	}}
 }
 
-// examine returns the stored certificate, or why another must be issued.
-func examine(in *Situation, ca *pki.CA, req pki.Request) (*pki.Certificate, *outcome.Verdict) {
+// examine returns the stored certificate, or why another must be issued. The CA is nil if it is about
+// to change.
+func (c *credential) examine(in *Situation, ca *pki.CA) (*pki.Certificate, *outcome.Verdict, error) {
+	if why, err := in.replacement(); why != nil || err != nil {
+		return nil, why, err
+	}
 	if in.Own.Get(dataLeafCert) == nil && in.Own.Get(dataLeafKey) == nil {
-		return nil, new(outcome.Because(outcome.Renew, outcome.Missing, "it has no certificate"))
+		return nil, new(outcome.Because(outcome.Renew, outcome.Missing, "it has no certificate")), nil
 	}
 	cert, err := pki.LoadCertificate(in.Own.Get(dataLeafCert), in.Own.Get(dataLeafKey))
+	if err == nil && ca == nil {
+		return nil, new(signerIsChanging()), nil
+	}
 	if err == nil {
+		req := *c.request
+		req.Now = in.Now
 		err = ca.Check(cert, req)
 	}
 	if err != nil {
-		return nil, new(outcome.Because(outcome.Renew, reasonForMismatch(err), "%v", err))
+		return nil, new(outcome.Because(outcome.Renew, reasonForMismatch(err), "%v", err)), nil
 	}
 	if f := leafFacts(ca, cert); in.Now.Unix() >= f.Due {
-		return nil, new(outcome.Because(outcome.Renew, outcome.Due, "it was due at %s", record.Timestamp(f.Due)))
+		return nil, new(outcome.Because(outcome.Renew, outcome.Due, "it was due at %s", record.Timestamp(f.Due))), nil
 	}
-	return cert, nil
+	return cert, nil, nil
+}
+
+// cannotIssue decides about a certificate that must be issued by a CA that cannot sign.
+func (c *credential) cannotIssue(in *Situation, ca *pki.CA, why outcome.Verdict, cause error) Decision {
+	if !errors.Is(cause, errNoSigner) {
+		return fail(cause)
+	}
+	if cert := tolerated(in, ca); cert != nil && why.Reason == outcome.SpecChanged {
+		kept, err := c.assemble(in, ca, cert)
+		if err == nil {
+			kept.Pending = why.Detail
+		}
+		return stays(kept, err)
+	}
+	const cure = "have it issued elsewhere and pass it to Adopt, or supply the CA's key"
+	if own := in.Own; own != nil && own.Intact() && own.Due != 0 && in.Now.Unix() >= own.Due {
+		return fail(fmt.Errorf("%q %w before it expires at %s: %w; %s", in.Spec.Name, outcome.ErrDue, record.Timestamp(own.NotAfter), cause, cure))
+	}
+	return fail(fmt.Errorf("%w; %s", cause, cure))
+}
+
+func (c *credential) forecast(in *Situation) Decision {
+	if c.request != nil && in.coming("CA").changesSigner() {
+		_, why, err := c.examine(in, nil)
+		if err != nil {
+			return fail(err)
+		}
+		return Decision{Verdict: *why, TakesKey: true}
+	}
+	trusted := "CA"
+	if slices.ContainsFunc(in.Spec.Needs, func(need Need) bool { return need.Field == "TrustCA" }) {
+		trusted = "TrustCA"
+	}
+	dataChanges := in.coming(trusted).changesTrust() || in.coming("Tokens").changesSigner() || in.coming("BasicAuth").changesSigner()
+	d := c.Decide(in)
+	// The old inputs can fail where the new ones will not, as with a user who is about to get a token.
+	assemblyFailed := d.Err != nil && !errors.Is(d.Err, outcome.ErrRefused) && !errors.Is(d.Err, errNoSigner)
+	if assemblyFailed || (dataChanges && d.Content != nil) {
+		return Decision{}
+	}
+	return d
 }
 
 // tolerated returns the stored certificate if it was adopted, has never met its spec, and still works.
@@ -182,6 +225,6 @@ func (c *credential) ReadOffer(offer Offer, in *Situation) (Adoption, error) {
 	return readOneValue(offer, in, func(data record.Data) (oneValue, error) {
 		cert, key := data[dataLeafCert], data[dataLeafKey]
 		_, err := pki.LoadCertificate(cert, key)
-		return oneValue{data: record.Data{dataLeafCert: cert, dataLeafKey: key}, pending: "the check against its spec"}, err
+		return oneValue{data: record.Data{dataLeafCert: cert, dataLeafKey: key}, pending: Unchecked}, err
 	})
 }

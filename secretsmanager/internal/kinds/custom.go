@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/planekeys/planekeys/secretsmanager/internal/outcome"
@@ -61,6 +62,9 @@ func (k custom) Decide(in *Situation) Decision {
 	// The hash covers what consumers read, so that an input's own bookkeeping renews nothing.
 	var needs record.Fields
 	for _, r := range in.Inputs {
+		if r == nil {
+			continue // In a forecast, it is yet to be made.
+		}
 		data := r.Visible()
 		input.Needs[r.Name()], needs = data, needs.Text(record.Sum(data, data.Keys()))
 	}
@@ -92,6 +96,9 @@ func (k custom) Decide(in *Situation) Decision {
 	}}
 }
 
+// forecast cannot ask Verify about inputs that do not exist yet, so it expects a renewal.
+func (k custom) forecast(in *Situation) Decision { return k.Decide(in) }
+
 func (k custom) dated(f record.Facts, in *Situation) record.Facts {
 	if k.Validity != 0 {
 		life := lifetime(in.Now.Unix(), in.Now.Add(k.Validity).Unix())
@@ -118,7 +125,7 @@ func (k custom) examine(in *Situation, input CustomInput, made record.Facts) (*o
 		return new(outcome.New()), nil
 	}
 	verify := func() error {
-		if k.Verify == nil || !own.HasState() {
+		if k.Verify == nil || !own.HasState() || slices.Contains(in.Inputs, nil) {
 			return errors.New("its data or state was changed by someone else")
 		}
 		return k.Verify(own.Visible(), input)
@@ -136,7 +143,7 @@ func (k custom) examine(in *Situation, input CustomInput, made record.Facts) (*o
 		return &outcome.Verdict{Action: outcome.Renew, Reason: outcome.SpecChanged}, nil
 	case own.Due != 0 && in.Now.Unix() >= own.Due:
 		return new(outcome.Because(outcome.Renew, outcome.Due, "it was due at %s", record.Timestamp(own.Due))), nil
-	case own.Needs != made.Needs && verify() != nil:
+	case in.Coming != nil, own.Needs != made.Needs && verify() != nil:
 		return &outcome.Verdict{Action: outcome.Renew, Reason: outcome.InputChanged}, nil
 	}
 	return nil, nil

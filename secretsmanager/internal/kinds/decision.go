@@ -20,7 +20,9 @@ type Situation struct {
 	// History outlasts content that is thrown away.
 	History record.History
 	// Inputs match Spec.Needs.
-	Inputs  []*record.Record
+	Inputs []*record.Record
+	// Coming matches Spec.Needs in a forecast, and has nil for each input that is known.
+	Coming  []*Coming
 	Request *generations.Request
 	Signers []crypto.Signer
 }
@@ -45,8 +47,12 @@ type Decision struct {
 
 	// TakesKey means that Make asks for a new key.
 	TakesKey bool
-	// NewSigner means that what the secret has signed must be signed again afterwards.
+	// NewSigner means that another key signs, or another credential is presented, afterwards.
 	NewSigner bool
+	// SameTrust means that what verifiers trust stays as it is.
+	SameTrust bool
+	// Warning is an error that does not keep the secret or its dependants from being used.
+	Warning error
 	// Advances means that a rotation moves on, which needs all dependants to be up to date.
 	Advances bool
 }
@@ -73,7 +79,7 @@ func (in *Situation) replacement() (*outcome.Verdict, error) {
 	if in.Request == nil {
 		return nil, nil
 	}
-	replace, err := generations.ReplaceOnce(in.Request, &in.History)
+	replace, err := generations.ReplaceOnce(in.Request, &in.History, in.Now.Unix())
 	if err != nil {
 		return nil, outcome.Refusal(in.Spec.Name, "%w", err)
 	}

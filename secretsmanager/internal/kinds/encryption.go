@@ -142,7 +142,9 @@ func (k encryption) derive(ring *keyring[encryptionconfig.Config], _ *Situation)
 	d.addIf(encrypted == nil, "encryption itself")
 	d.addIf(k.provider != "" && otherProvider, "Provider "+k.provider)
 	d.addIf(len(k.resources) > 0 && !slices.Equal(k.resources, distinctResources(encrypted)), "Resources")
-	return record.Data{DataEncryptionConfig: file}, record.Facts{Pending: d.String()}, err
+	isShort := func(g *generation[encryptionconfig.Config]) bool { return g.Data[dataShortKey] != nil }
+	facts := record.Facts{Pending: d.String(), Format2: slices.ContainsFunc(ring.All, isShort)}
+	return record.Data{DataEncryptionConfig: file}, facts, err
 }
 
 // acceptedConfigs starts with the one that writes.

@@ -63,7 +63,8 @@ func (k keyPair) spec(name string, kind record.Kind, fallback pki.KeyAlgorithm, 
 	if k.want == pki.Ed25519 && !k.ssh {
 		return nil, fmt.Errorf("field Key: %w", errEdSigning)
 	}
-	spec := newSpec(name, kind, labels, rotating[crypto.PublicKey]{keyKind: k})
+	private, _ := k.names()
+	spec := newSpec(name, kind, labels, rotating[crypto.PublicKey]{keyKind: k, privateKey: private})
 	spec.Key = cmp.Or(k.want, fallback)
 	return spec.finish(record.NewFields().Text(string(k.want)))
 }
@@ -150,7 +151,7 @@ func (k keyPair) generate(_ *keyring[crypto.PublicKey], _ *Situation, tools *Too
 
 func (k keyPair) open(g *generation[crypto.PublicKey], _ *Situation) (err error) {
 	private, public := k.names()
-	if _, has := g.Data[private]; has || g.Role != record.Previous {
+	if _, has := g.Data[private]; has || !g.Role.OnlyVerifies() {
 		key, err := pki.ParsePrivateKey(g.Data[private])
 		if err != nil {
 			return fmt.Errorf("%s: %w", private, err)
@@ -163,7 +164,7 @@ func (k keyPair) open(g *generation[crypto.PublicKey], _ *Situation) (err error)
 		}
 		g.Payload = keys[0]
 	}
-	if !k.ssh && g.Role != record.Previous && pki.AlgorithmOf(g.Payload) == pki.Ed25519 {
+	if !k.ssh && !g.Role.OnlyVerifies() && pki.AlgorithmOf(g.Payload) == pki.Ed25519 {
 		return errEdSigning
 	}
 	g.Hashes, err = publicKeyHashes(g.Payload)

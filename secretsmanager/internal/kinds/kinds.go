@@ -7,6 +7,7 @@
 package kinds
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/planekeys/planekeys/pki"
@@ -33,32 +34,44 @@ const (
 type traits struct {
 	// root means that every secret of the kind is a root.
 	root bool
-	// swappable means that dependants can follow a root of another lineage.
-	swappable bool
 	// standalone means that Apply can keep it without a store.
 	standalone bool
-	// certificate is the data key of its own certificate, if it has one.
+	// certificate is the data key of its own certificate, if that is not tls.crt.
 	certificate string
 	// keyHashes names the keys in a file that belongs to a root of the kind.
 	keyHashes func(file []byte) ([]string, error)
 	// expandRetired makes whole the retired keys that were stored in a short form.
 	expandRetired func(retired []record.Data)
+	// readSpec compiles a spec as a record with a revision has stored it.
+	readSpec func(fields []byte) (*Spec, error)
 }
 
 // traitsOf is the list of all kinds.
 func traitsOf(kind record.Kind) (t traits, known bool) {
 	switch kind {
 	case KindCA:
-		return traits{root: true, swappable: true, certificate: DataCACert, keyHashes: pemKeyHashes}, true
+		return traits{readSpec: readSpec[CA], root: true, certificate: DataCACert, keyHashes: pemKeyHashes}, true
 	case KindSigningKey:
-		return traits{root: true, keyHashes: pemKeyHashes}, true
+		return traits{readSpec: readSpec[SigningKey], root: true, keyHashes: pemKeyHashes}, true
 	case KindSSHKey:
-		return traits{root: true, keyHashes: sshKeyHashes}, true
+		return traits{readSpec: readSpec[SSHKey], root: true, keyHashes: sshKeyHashes}, true
 	case KindEncryptionKey:
-		return traits{root: true, keyHashes: encryptionKeyHashes, expandRetired: wholeEncryptionKeys}, true
-	case KindCertificate, KindKubeconfig, KindToken:
-		return traits{standalone: true, certificate: dataLeafCert}, true
-	case KindBundle, KindStaticTokens, KindBasicAuth, KindTLSAuth, KindCustom:
+		return traits{readSpec: readSpec[EncryptionKey], root: true, keyHashes: encryptionKeyHashes, expandRetired: wholeEncryptionKeys}, true
+	case KindCertificate:
+		return traits{readSpec: readSpec[Certificate], standalone: true}, true
+	case KindKubeconfig:
+		return traits{readSpec: readSpec[Kubeconfig], standalone: true}, true
+	case KindToken:
+		return traits{readSpec: readSpec[Token], standalone: true}, true
+	case KindBundle:
+		return traits{readSpec: readSpec[Bundle]}, true
+	case KindStaticTokens:
+		return traits{readSpec: readSpec[StaticTokens]}, true
+	case KindBasicAuth:
+		return traits{readSpec: readSpec[BasicAuth]}, true
+	case KindTLSAuth:
+		return traits{readSpec: readSpec[TLSAuth]}, true
+	case KindCustom:
 		return traits{}, true
 	}
 	return traits{}, false
@@ -68,15 +81,6 @@ func traitsOf(kind record.Kind) (t traits, known bool) {
 func Catalog(kind record.Kind) (known, root bool) {
 	t, known := traitsOf(kind)
 	return known, t.root
-}
-
-// Swappable reports whether the dependants of a root can follow one of another lineage.
-func Swappable(r *record.Record) bool {
-	if r == nil {
-		return false
-	}
-	t, _ := traitsOf(r.Kind)
-	return t.swappable
 }
 
 // KeyHashes names the keys in a file that belongs to a root of the given kind.
@@ -95,10 +99,7 @@ func Companion(name string) (string, record.Kind) { return BundleName(name), Kin
 // DescribeCertificate describes a record's own certificate, if it has one.
 func DescribeCertificate(r *record.Record) (subject, issuer string, key pki.KeyAlgorithm) {
 	t, _ := traitsOf(r.Kind)
-	if t.certificate == "" {
-		t.certificate = dataLeafCert // A custom secret may have one.
-	}
-	certs, err := pki.ParseCertificates(r.Get(t.certificate))
+	certs, err := pki.ParseCertificates(r.Get(cmp.Or(t.certificate, dataLeafCert)))
 	if err != nil {
 		return "", "", ""
 	}

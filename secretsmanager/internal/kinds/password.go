@@ -86,7 +86,7 @@ func (k basicAuth) Decide(in *Situation) Decision {
 	if why != nil {
 		verdict = *why
 	}
-	return Decision{Verdict: verdict, Make: func(*Tools) (*record.Content, error) {
+	return Decision{Verdict: verdict, NewSigner: why != nil, Make: func(*Tools) (*record.Content, error) {
 		if why != nil {
 			password = []byte(randomText(passwordLength))
 		}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/planekeys/planekeys/secretsmanager/internal/generations"
 	"github.com/planekeys/planekeys/secretsmanager/internal/outcome"
@@ -36,14 +37,17 @@ type rotating[P any] struct {
 	// guardsData means that stored data depends on the old key. Then only the caller's word that the
 	// data was rewritten ends a rotation, and old keys are kept.
 	guardsData bool
-	// selfEvident means that an altered key cannot pass open, as when a certificate vouches for it.
-	selfEvident bool
+	// privateKey is the data key that a generation lacks if it was adopted only to be accepted.
+	privateKey string
 }
 
 // change is a change to a keyring, with the decision that announces it.
 type change struct {
 	Decision
+	// apply is nil if the keyring stays as it is.
 	apply func(tools *Tools) error
+	// pure means that apply needs no tools, so that the decision can have its content at once.
+	pure bool
 }
 
 // maintained is implemented by the kinds that change their keyring unasked.
@@ -111,17 +115,27 @@ func (r rotating[P]) create(in *Situation, why outcome.Verdict) Decision {
 }
 
 func (r rotating[P]) decideOn(k *keyring[P], in *Situation, c *change) Decision {
-	d := c.Decision
-	d.Make = func(tools *Tools) (*record.Content, error) {
+	carryOut := func(tools *Tools) (*record.Content, error) {
 		// A key stays known even if this change drops it.
 		k.Remember()
-		if err := c.apply(tools); err != nil {
-			return nil, err
+		if c.apply != nil {
+			if err := c.apply(tools); err != nil {
+				return nil, err
+			}
 		}
 		if kind, ok := r.keyKind.(shortening[P]); ok {
 			kind.shorten(k.With(record.Retired))
 		}
 		return r.pack(k, in)
+	}
+	d := c.Decision
+	if c.apply != nil && !c.pure {
+		d.Make = carryOut
+		return d
+	}
+	var err error
+	if d.Content, err = carryOut(nil); err != nil {
+		return fail(err)
 	}
 	return d
 }
@@ -135,6 +149,9 @@ func (r rotating[P]) read(in *Situation) (*keyring[P], error) {
 	k, err := generations.Unpack[P](in.Own, r.currentKeys())
 	if err != nil {
 		return nil, err
+	}
+	if in.Own.Set.Lineage == "" {
+		r.sortOutFurtherKeys(k)
 	}
 	for _, g := range k.Accepted() {
 		err := r.open(g, in)
@@ -157,11 +174,24 @@ func (r rotating[P]) read(in *Situation) (*keyring[P], error) {
 	return k, nil
 }
 
+// sortOutFurtherKeys migrates a record of the first version, which filed the further entries of an
+// adopted bundle as the previous keys of a rotation that was never under way.
+func (r rotating[P]) sortOutFurtherKeys(k *keyring[P]) {
+	further := k.With(record.Previous)
+	hasKey := func(g *generation[P]) bool { return g.Data[r.privateKey] != nil }
+	if r.privateKey == "" || k.Rotation.ID != "" || len(further) == 0 || slices.ContainsFunc(further, hasKey) {
+		return
+	}
+	for _, g := range further {
+		g.Role = record.Trusted
+	}
+	k.Rotation = record.Rotation{}
+}
+
 // checkKeysAreOurs refuses keys that we did not put there. Almost any bytes make a key, so only the
 // history can tell that one was altered, and rewriting what follows from it would drop the key in use.
 func (r rotating[P]) checkKeysAreOurs(k *keyring[P], own *record.Record) error {
-	noEvidence := len(k.History.Keys) == 0 && !own.HasState()
-	if r.selfEvident || own.Intact() || noEvidence {
+	if own.Intact() {
 		return nil
 	}
 	var hashes []string

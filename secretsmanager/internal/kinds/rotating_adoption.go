@@ -15,6 +15,11 @@ const maxAdopted = 200
 // certified is implemented by the kinds whose keys come with a certificate.
 type certified[P any] interface {
 	expired(g *generation[P], in *Situation) bool
+	sameCertificate(a, b *generation[P]) bool
+	// adopt notes in a generation from outside what its successors should inherit.
+	adopt(g *generation[P])
+	// checkStep returns an error if the key that would sign after a step cannot be used now.
+	checkStep(k *keyring[P], to record.Phase, in *Situation) error
 	// complete gives a stored generation what an offered one with the same key has beyond it.
 	// It returns a description of that, or "" if there is nothing.
 	complete(stored, offered *generation[P]) string
@@ -48,7 +53,7 @@ func (r rotating[P]) ReadOffer(offer Offer, in *Situation) (Adoption, error) {
 		errs = append(errs, take("Previous", data, record.Previous))
 	}
 	for _, data := range accepted {
-		errs = append(errs, o.add(data, record.Previous, in))
+		errs = append(errs, o.add(data, record.Trusted, in))
 	}
 	if err := errors.Join(errs...); err != nil {
 		return nil, err
@@ -81,12 +86,19 @@ func (o *offeredKeyring[P]) add(data record.Data, role record.Role, in *Situatio
 	if err := o.open(g, in); err != nil {
 		return err
 	}
-	if kind, ok := o.keyKind.(certified[P]); ok && role == record.Previous && kind.expired(g, in) {
+	kind, isCertified := o.keyKind.(certified[P])
+	if isCertified && role.OnlyVerifies() && kind.expired(g, in) {
 		k.History.AddKeys(g.Hashes)
 		return nil
 	}
-	// An encryption configuration can have the same first key as another, and further ones.
+	if isCertified && !role.OnlyVerifies() {
+		kind.adopt(g)
+	}
 	covers := func(other *generation[P]) bool {
+		if isCertified && role == record.Trusted {
+			return kind.sameCertificate(g, other) // A cross-signed twin has the same key.
+		}
+		// An encryption configuration can have the same first key as another, and further ones.
 		return g.SameKey(other) && record.History{Keys: other.Hashes}.HasKeys(o.ownHashes(g))
 	}
 	if !slices.ContainsFunc(k.All, covers) {

@@ -71,14 +71,23 @@ func (r rotating[P]) start(k *keyring[P], in *Situation) (*change, error) {
 			}
 		}
 		k.Begin(started, successor, in.Now.Unix(), r.guardsData)
+		if req.Immediate {
+			k.Release(k.With(record.Trusted), false)
+		}
 		return nil
 	}}, nil
 }
 
+// lateNote is for a request that finds the new key in use already.
+const lateNote = "; the rotation was under way before this ID took it over, so the key that signed then stays, and replacing that takes another ID"
+
 func takeOver[P any](k *keyring[P], in *Situation) *change {
 	d := onRequest("takes over the automatic rotation in phase %s", k.Rotation.Phase)
-	return &change{Decision: d, apply: func(*Tools) error {
-		k.Rotation.ID = in.Request.ID
+	if k.Rotation.Phase == record.Switch {
+		d.Detail += lateNote
+	}
+	return &change{Decision: d, pure: true, apply: func(*Tools) error {
+		k.TakeOver(in.Request.ID)
 		return nil
 	}}
 }
@@ -88,11 +97,24 @@ func (r rotating[P]) advance(k *keyring[P], in *Situation) (*change, error) {
 	if req.To == record.Done && r.guardsData && !req.Rewritten {
 		return nil, errors.New("data under the old key would become unreadable; rewrite it, then set Rewritten")
 	}
+	if kind, ok := r.keyKind.(certified[P]); ok {
+		if err := kind.checkStep(k, req.To, in); err != nil {
+			return nil, err
+		}
+	}
 	d := onRequest("enters %s", req.To)
 	d.Advances, d.NewSigner = req.To != record.Aborted, req.To == record.Switch
-	return &change{Decision: d, apply: func(*Tools) error {
-		k.Rotation.ID = req.ID
+	if k.Rotation.Late || (k.Rotation.ID == "" && req.To == record.Done) {
+		d.Detail += lateNote
+	}
+	// A further credential of a secret that is no root belongs to the same user, and goes with the old one.
+	dropsFurtherKeys := req.To == record.Done && (req.Exclusive || !in.Spec.Root)
+	return &change{Decision: d, pure: true, apply: func(*Tools) error {
+		k.TakeOver(req.ID)
 		k.Enter(req.To, in.Now.Unix(), r.guardsData)
+		if dropsFurtherKeys {
+			k.Release(k.With(record.Trusted), false)
+		}
 		return nil
 	}}, nil
 }
@@ -110,6 +132,9 @@ func (r rotating[P]) offered(in *Situation) (*generation[P], error) {
 	}
 	if err != nil {
 		return nil, fmt.Errorf("successor: %w", err)
+	}
+	if kind, ok := r.keyKind.(certified[P]); ok {
+		kind.adopt(g)
 	}
 	return g, nil
 }

@@ -29,6 +29,9 @@ type Spec struct {
 	Needs []Need
 	// Key is the algorithm of a new key. It is empty if the kind makes none.
 	Key pki.KeyAlgorithm
+	// Credential means that the secret is no root and is made from nothing else, as tokens are. The
+	// record of roots has its version too, so that a revoked one is known if it comes back.
+	Credential bool
 	// Companion is a further secret that comes with this one, or nil.
 	Companion *Spec
 	Logic
@@ -118,6 +121,7 @@ func (s *Spec) finish(fields record.Fields) (*Spec, error) {
 	if err := CheckLabels(s.Labels); err != nil {
 		return nil, fmt.Errorf("field Labels: %w", err)
 	}
+	s.Credential = !s.Root && len(s.Needs) == 0
 	s.setHash(fields)
 	return s, nil
 }
@@ -134,8 +138,8 @@ func CheckName(name string) error {
 	if len(name) > validation.DNS1123SubdomainMaxLength || len(validation.IsDNS1123Subdomain(name)) > 0 {
 		return fmt.Errorf("%.300q is not a Secret name: up to 253 lower-case letters, digits, hyphens and dots", name)
 	}
-	if strings.HasPrefix(name, record.RootsPrefix) {
-		return fmt.Errorf("names that start with %q are reserved", record.RootsPrefix)
+	if strings.HasPrefix(name, record.RootsPrefix) || strings.HasPrefix(name, record.AsidePrefix) {
+		return fmt.Errorf("names that start with %q or %q are reserved", record.RootsPrefix, record.AsidePrefix)
 	}
 	return nil
 }

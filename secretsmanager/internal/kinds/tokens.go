@@ -204,7 +204,7 @@ func (k staticTokens) fill(g *generation[userTokens]) {
 	for _, user := range k {
 		if token, ok := g.Payload[user.Name]; ok {
 			tokens[user.Name] = token
-		} else if g.Role != record.Previous {
+		} else if !g.Role.OnlyVerifies() {
 			tokens[user.Name] = randomText(tokenLength)
 		}
 	}
@@ -268,7 +268,7 @@ func (k staticTokens) differsFrom(g *generation[userTokens]) bool {
 			return true
 		}
 	}
-	return g.Role != record.Previous && len(g.Payload) != len(k)
+	return !g.Role.OnlyVerifies() && len(g.Payload) != len(k)
 }
 
 // split takes a token file. Every user in it must be in the spec, since the others would lose their

@@ -13,6 +13,9 @@ var (
 	ErrNewerFormat = errors.New("was written by a newer release of planekeys")
 	ErrRefused     = errors.New("refused")
 	ErrLagging     = errors.New("stored secrets are not up to date")
+	ErrWrongSet    = errors.New("the store does not hold the expected set")
+	ErrUnavailable = errors.New("the store is unavailable, or refuses the call")
+	ErrDue         = errors.New("is due, and cannot be renewed")
 )
 
 // SpecError reports a bad spec.
@@ -53,8 +56,11 @@ func (e *UnreadableError) Unwrap() error {
 	return e.Err
 }
 
-// RestoreHint ends the error of a root whose key must come from elsewhere.
-const RestoreHint = "restore it from a backup, or pass its keys to Adopt"
+// WaysOut ends the error of a root whose key must come from elsewhere.
+const (
+	WaysOut   = "bring it back with Restore from a backup or with Adopt from its keys or published copies, " + OrAbandon
+	OrAbandon = "or give it up with Abandon"
+)
 
 // BadRoot returns a RootError whose text goes on from the root's name.
 func BadRoot(name string, reason Reason, format string, args ...any) error {
@@ -63,8 +69,18 @@ func BadRoot(name string, reason Reason, format string, args ...any) error {
 
 // DamagedRoot returns the error of a root whose bytes cannot be used.
 func DamagedRoot(name string, cause error) error {
-	return BadRoot(name, Damaged, "is damaged: %w; "+RestoreHint, cause)
+	return BadRoot(name, Damaged, "is damaged: %w; "+WaysOut, cause)
 }
+
+// LostRoot returns the error of a root that is absent and must not be made. It wraps ErrNotFound.
+func LostRoot(name, format string, args ...any) error {
+	return &RootError{Name: name, Reason: Lost, Err: notFound(fmt.Sprintf(format, args...))}
+}
+
+type notFound string
+
+func (e notFound) Error() string { return string(e) }
+func (notFound) Unwrap() error   { return ErrNotFound }
 
 // Refusal returns the error for something that would not be safe to do to a secret.
 func Refusal(name, format string, args ...any) error {
@@ -78,12 +94,14 @@ func ReasonOf(err error) Reason {
 	}
 	_, unreadable := errors.AsType[*UnreadableError](err)
 	switch {
-	case unreadable:
-		return Damaged
 	case errors.Is(err, ErrNotOwned):
 		return NotOwned
 	case errors.Is(err, ErrNewerFormat):
 		return Newer
+	case errors.Is(err, ErrDue):
+		return Due
+	case unreadable:
+		return Damaged
 	}
 	return Error
 }

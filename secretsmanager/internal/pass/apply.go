@@ -39,12 +39,12 @@ func Apply(secret *corev1.Secret, spec *kinds.Spec, now time.Time, inputs []*cor
 	if len(secret.Data) == 0 && d.Err == nil {
 		d.Verdict = outcome.New()
 	}
-	d = conclude(w, d, in, old)
+	d = conclude(w, d, in, old, record.Version{})
 	if !d.Writes() {
 		return record.StepOf(spec.Name, d.Verdict, old), d.Err
 	}
 	tools := &kinds.Tools{Context: context.Background(), NewKey: func() (crypto.Signer, error) { return pki.GenerateKey(spec.Key) }}
-	next, err := d.carryOut(w, in, old, tools)
+	next, err := d.carryOut(w, in, old, record.Version{}, tools)
 	if err != nil {
 		return step, err
 	}

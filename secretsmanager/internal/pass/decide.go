@@ -9,29 +9,45 @@ import (
 	"github.com/planekeys/planekeys/secretsmanager/internal/kinds"
 	"github.com/planekeys/planekeys/secretsmanager/internal/outcome"
 	"github.com/planekeys/planekeys/secretsmanager/internal/record"
-	"github.com/planekeys/planekeys/secretsmanager/internal/set"
 )
 
-// decide gives every task a decision. It is a pure function of the specs, the picture of the set and
-// the time. A decision is kept from the last round unless something that it rests on has changed.
+// decide gives every task a decision. It is a pure function of the specs, the survey and the time.
+// A decision is kept from the last round unless something that it rests on has changed.
 func (p *pass) decide() {
-	witnesses := p.set.Witnesses()
-	rootsMoved := p.set.Roots.ReadAt != p.rootsReadAt
-	p.rootsReadAt = p.set.Roots.ReadAt
+	now := setState{rootsChanges: p.set.Roots.Changes, stamp: p.survey.Stamp(), incomplete: p.survey.Incomplete()}
+	setChanged := now != p.decidedIn
+	p.decidedIn = now
 	redone := map[*task]bool{}
 	for _, t := range p.order {
 		if t.decision != nil {
-			changed := t.decidedAt != t.Changes || (rootsMoved && t.isRoot())
-			witnessChanged := !slices.Equal(t.witnesses, witnesses[t.Entry]) || set.Unconfirmed(t.Entry, t.witnesses) != nil
 			inputRedone := slices.ContainsFunc(t.inputs, func(input *task) bool { return redone[input] })
-			if !changed && !witnessChanged && !inputRedone {
+			if !inputRedone && !p.isOutdated(t, setChanged) {
 				continue
 			}
 			redone[t] = true
 		}
-		t.witnesses, t.decidedAt = witnesses[t.Entry], t.Changes
+		t.witnesses, t.decidedAt = p.survey.Witnesses(t.Entry), t.Changes
 		t.decision = new(p.decideOne(t))
 	}
+}
+
+// setState is what decisions take from the set as a whole.
+type setState struct {
+	rootsChanges int
+	stamp        record.Version
+	incomplete   bool
+}
+
+func (p *pass) isOutdated(t *task, setChanged bool) bool {
+	switch {
+	case t.decidedAt != t.Changes:
+		return true
+	case !slices.Equal(t.witnesses, p.survey.Witnesses(t.Entry)) || p.survey.Unconfirmed(t.Entry) != nil:
+		return true
+	case t.decision.Err != nil && !t.decision.blocked:
+		return t.isRoot() || setChanged // A root's judgement rests on all other records.
+	}
+	return setChanged && (p.isNotable(t) || t.decision.next != nil)
 }
 
 func (t *task) isRoot() bool {
@@ -49,31 +65,21 @@ func (p *pass) decideOne(t *task) decision {
 	if err := p.obstacle(t); err != nil {
 		return failed(err)
 	}
-	if t.Record != nil && t.Record.Revision > p.Writer.Revision {
-		return p.decideLaterRevision(t)
+	if p.isLater(t.Record) && !p.hasTerms(t) {
+		return p.decideOnUnknownTerms(t)
+	}
+	if i := slices.IndexFunc(t.inputs, func(input *task) bool { return input.decision.Err != nil }); i >= 0 {
+		return blockedBy(t.inputs[i])
 	}
 
-	var unforeseen *task // An input that is about to get content which cannot be known yet.
-	isForecast, comparable := false, true
-	t.situation.Inputs = make([]*record.Record, len(t.inputs))
-	for i, input := range t.inputs {
-		d := input.decision
-		if d.Err != nil {
-			return blockedBy(input)
-		}
-		isForecast = isForecast || d.Writes()
-		if d.Writes() && d.next == nil {
-			unforeseen = input
-			comparable = comparable && !d.anew
-		}
-		t.situation.Inputs[i] = cmp.Or(d.next, input.Record)
-	}
+	isForecast := t.gatherInputs()
 	var d decision
-	if unforeseen != nil {
-		d = p.forecast(t, unforeseen, comparable)
+	if t.situation.Coming != nil {
+		d = p.forecast(t)
 	} else {
 		d = p.decideContent(t)
 	}
+	d = p.withoutNeedlessWrite(t, d)
 	d.isForecast = isForecast
 	return d
 }
@@ -84,13 +90,38 @@ func blockedBy(input *task) decision {
 	return d
 }
 
+// gatherInputs puts the inputs into the situation, as they will be if that is known. It reports
+// whether any of them is still to be written.
+func (t *task) gatherInputs() (pending bool) {
+	in := t.situation
+	in.Inputs = make([]*record.Record, len(t.inputs))
+	for i, input := range t.inputs {
+		d := input.decision
+		in.Inputs[i] = cmp.Or(d.next, input.Record)
+		pending = pending || d.Writes()
+		if !d.Writes() || d.next != nil {
+			continue
+		}
+		if in.Coming == nil {
+			in.Coming = make([]*kinds.Coming, len(t.inputs))
+		}
+		in.Coming[i] = &kinds.Coming{NewSigner: d.NewSigner || d.anew, SameTrust: d.SameTrust && !d.anew}
+		if d.anew {
+			in.Inputs[i] = nil
+		}
+	}
+	return pending
+}
+
 // obstacle returns the error that forbids any write to a secret with a spec.
 func (p *pass) obstacle(t *task) error {
-	storedAsRoot := p.set.IsRoot(t.Entry)
-	if t.Unreadable != nil && t.Err == nil && (t.spec.Root || storedAsRoot) {
-		return outcome.DamagedRoot(t.Name, t.Unreadable)
+	storedAsRoot := p.survey.IsRoot(t.Entry)
+	err := cmp.Or(p.set.Unusable(t.Entry), p.survey.Unconfirmed(t.Entry))
+	if t.spec.Root || storedAsRoot {
+		err = p.survey.JudgeRoot(t.Entry)
 	}
-	if err := cmp.Or(p.set.Unusable(t.Entry), set.Unconfirmed(t.Entry, t.witnesses)); err != nil {
+	kindMayRepair := t.spec.Root && errors.Is(err, record.ErrAltered)
+	if err != nil && !kindMayRepair {
 		return err
 	}
 	changesKind := storedAsRoot
@@ -100,105 +131,76 @@ func (p *pass) obstacle(t *task) error {
 	if changesKind {
 		return outcome.Refusal(t.Name, "a root never changes its kind, and this is not stored as a %s; use another name, or delete it with Cleanup", t.spec.Kind)
 	}
-	if !t.spec.Root {
-		return nil
-	}
-	if err := p.checkRoot(t); err != nil {
-		return err
-	}
-	if err := p.set.Unusable(p.set.Roots); err != nil && t.Record == nil {
-		return fmt.Errorf("cannot tell whether root %q is new or lost: %w", t.Name, err)
-	}
 	return nil
 }
 
-func (p *pass) checkRoot(t *task) error {
-	return p.set.CheckRoot(t.Entry, t.witnesses, kinds.Swappable(t.Record))
-}
-
-// decideUndeclared is for a secret that a spec names and that has no spec in this call.
-func (p *pass) decideUndeclared(t *task) decision {
-	err := errors.Join(p.set.Unusable(t.Entry), set.Unconfirmed(t.Entry, t.witnesses))
-	switch {
-	case err != nil:
-	case t.Unreadable != nil:
-		err = t.Unreadable
-	case t.Record == nil && len(t.witnesses) > 0 && !p.set.IsRoot(t.Entry):
-		err = fmt.Errorf("%q has no spec in this call: %w", t.Name, outcome.ErrNotFound)
-	case len(t.witnesses) > 0 || t.Record != nil:
-		if err = p.checkRoot(t); err == nil {
-			err = t.Record.CheckData()
+// withoutNeedlessWrite drops a write of metadata that is not ours to make, or that cannot succeed.
+func (p *pass) withoutNeedlessWrite(t *task, d decision) decision {
+	onlyMetadata := d.Reason == outcome.Metadata
+	if p.isLater(t.Record) && (onlyMetadata || d.Action == outcome.Keep) {
+		d.Verdict, d.next = p.leftToLaterRevision(t.Record), nil
+	} else if onlyMetadata && t.written == t.Record {
+		if fault := p.Writer.MetadataFault(t.Record, &t.spec.Header); fault != "" {
+			d.Verdict, d.next, d.Warning = outcome.Unchanged(), nil, overridden(t.Name, fault)
 		}
 	}
-	if err == nil {
-		err = t.checkNeeds()
-	}
-	if err != nil {
-		return failed(err)
-	}
-	return decided(outcome.Unchanged())
-}
-
-// checkNeeds returns the error of a spec that names a stored secret which is not what it needs.
-func (t *task) checkNeeds() error {
-	for _, user := range t.neededBy {
-		for _, need := range user.spec.Needs {
-			if need.Name != t.Name {
-				continue
-			}
-			if t.Record == nil {
-				return user.spec.BadNeed(need, fmt.Errorf("%q is neither among the specs nor stored", t.Name))
-			}
-			if err := need.CheckRecord(t.Record); err != nil {
-				return user.spec.BadNeed(need, err)
-			}
-		}
-	}
-	return nil
-}
-
-func (p *pass) decideLaterRevision(t *task) decision {
-	r := t.Record
-	why := fmt.Sprintf("it was written at revision %d, and this manager has %d", r.Revision, p.Writer.Revision)
-	expired := r.NotAfter != 0 && p.job.Now.Unix() >= r.NotAfter
-	switch {
-	case t.request != nil:
-		return failed(outcome.Refusal(t.Name, "%s", why))
-	case !r.Intact() || len(t.witnesses) > 0 || expired:
-		d := failed(fmt.Errorf("%q is damaged or expired, but %s", t.Name, why))
-		d.Reason = outcome.Newer
-		return d
-	}
-	return decided(outcome.Because(outcome.Skip, outcome.Newer, "%s", why))
+	return d
 }
 
 // decideContent decides about a secret whose inputs are as they will stay.
 func (p *pass) decideContent(t *task) decision {
-	in, r := t.situation, t.Record
-	undisturbed := r != nil && t.request == nil && len(t.witnesses) == 0
-	if undisturbed && p.Writer.UpToDate(&t.spec.Header, r, in.Inputs, p.job.Now.Unix()) {
+	w, in := p.writerFor(t), t.situation
+	why, startsOver := p.mustStartOver(t)
+	undisturbed := !startsOver && t.request == nil && len(t.witnesses) == 0
+	if undisturbed && w.UpToDate(&t.spec.Header, t.Record, in.Inputs, p.job.Now.Unix()) {
 		return decided(outcome.Unchanged())
 	}
+	t.prepare(startsOver)
+	d := p.withLineage(t, decision{Decision: t.spec.Decide(in)}, why, startsOver)
+	return conclude(w, d, in, t.Record, p.survey.Stamp())
+}
+
+// prepare completes the situation for a kind's decision.
+func (t *task) prepare(startsOver bool) {
+	in, r := t.situation, t.Record
 	in.History = r.History()
 	if r != nil && r.Rotation.UnderWay() {
 		// This history is for content that starts from nothing, which ends the rotation.
-		in.History.AddEnded(record.Rotation{ID: r.Rotation.ID, Phase: record.Done})
+		in.History.AddEnded(record.Rotation{ID: r.Rotation.ID, Phase: record.Done, Since: in.Now.Unix()})
 	}
-	why, discard := t.mustStartOver()
-	if discard {
+	if startsOver {
 		in.Own = nil
 	}
-	d := decision{Decision: t.spec.Decide(in)}
-	if discard && d.Err == nil {
-		d.Verdict, d.anew = why, true
-	} else if r != nil && !r.HasState() {
-		d.base = p.set.Latest(t.Entry, t.witnesses)
-	}
-	return conclude(&p.Writer, d, in, r)
 }
 
-// mustStartOver says why a secret must start from nothing, if it must.
-func (t *task) mustStartOver() (outcome.Verdict, bool) {
+// withLineage lets a secret that has lost its state or its content go on in the lineage that the set
+// remembers. Whatever was made from an earlier version can then be told from what is made from this one.
+func (p *pass) withLineage(t *task, d decision, why outcome.Verdict, startsOver bool) decision {
+	if d.Err != nil {
+		return d
+	}
+	if startsOver {
+		d.Verdict, d.anew = why, true
+	}
+	if startsOver || !t.Record.HasState() {
+		d.base = p.latestVersion(t)
+	}
+	return d
+}
+
+// latestVersion returns the latest version that the task's secret is known to have had, if the rest
+// of the set knows of any.
+func (p *pass) latestVersion(t *task) record.Version {
+	latest := p.survey.Latest(t.Entry)
+	if t.Record != nil && t.Record.Version.After(latest) {
+		return t.Record.Version
+	}
+	return latest
+}
+
+// mustStartOver says why a secret must start from nothing, if it must. Going on with an older or a
+// foreign record would bring back credentials that may have been revoked.
+func (p *pass) mustStartOver(t *task) (outcome.Verdict, bool) {
 	switch r := t.Record; {
 	case r == nil && len(t.witnesses) > 0:
 		return outcome.Because(outcome.Create, outcome.Lost, "it was stored once, and is made anew"), true
@@ -206,41 +208,49 @@ func (t *task) mustStartOver() (outcome.Verdict, bool) {
 		return outcome.New(), true
 	case t.Unreadable != nil:
 		return outcome.Because(outcome.Renew, outcome.Damaged, "%v", t.Unreadable.Err), true
-	case r.HasState() && r.Kind != t.spec.Kind:
+	case !r.HasState():
+	case r.Kind != t.spec.Kind:
 		return outcome.Because(outcome.Renew, outcome.SpecChanged, "it was a %s", r.Kind), true
-	case r.HasState() && len(t.witnesses) > 0:
-		// Going on with it would bring back credentials that may have been revoked.
-		return outcome.Because(outcome.Renew, outcome.RolledBack, "it is older than the version that %q was made from", t.witnesses[0].Name), true
+	case len(t.witnesses) > 0:
+		return outcome.Because(outcome.Renew, outcome.RolledBack, "it is older than the version that %q shows", t.witnesses[0].Name), true
+	case !t.spec.Root && p.isNotable(t) && p.survey.IsStranger(t.Entry):
+		return outcome.Because(outcome.Renew, outcome.Replaced, "one of another lineage was put in its place"), true
 	}
 	return outcome.Verdict{}, false
 }
 
-// forecast says what will happen to a secret once an input has its new content. Comparable says
-// whether the inputs, as they are now, give any basis for a decision.
-func (p *pass) forecast(t, input *task, comparable bool) decision {
-	if comparable {
-		if d := p.decideContent(t); d.Make != nil || errors.Is(d.Err, outcome.ErrRefused) {
-			return d
+// forecast says what will happen to a secret once its coming inputs have their new content.
+func (p *pass) forecast(t *task) decision {
+	why, startsOver := p.mustStartOver(t)
+	t.prepare(startsOver)
+	d := decision{Decision: t.spec.Forecast(t.situation)}
+	if startsOver {
+		if !errors.Is(d.Err, outcome.ErrRefused) {
+			d = decision{Decision: kinds.Decision{TakesKey: t.spec.Key != ""}}
 		}
+		return p.withLineage(t, d, why, true)
 	}
-	if why, discard := t.mustStartOver(); discard {
-		d := decided(why)
-		d.anew, d.TakesKey = true, t.spec.Key != ""
+	if d.Action != "" && d.Content == nil {
 		return d
 	}
-	if !t.signerChanges() {
-		return decided(follows(input.Name))
-	}
-	d := decided(outcome.Because(outcome.Renew, outcome.WrongIssuer, "its CA is about to change"))
-	d.TakesKey, d.NewSigner = !t.spec.Root, t.spec.Root
-	return d
-}
 
-func (t *task) signerChanges() bool {
-	for i, need := range t.spec.Needs {
-		if d := t.inputs[i].decision; need.Signs && (d.NewSigner || d.anew) {
-			return true
+	hasVerdict := d.Action != ""
+	if d.Content != nil {
+		d = conclude(p.writerFor(t), p.withLineage(t, d, why, false), t.situation, t.Record, p.survey.Stamp())
+	} else if d.Verdict = (outcome.Verdict{Action: outcome.Update, Reason: outcome.SpecChanged}); !t.Record.Intact() {
+		d.Verdict = repaired()
+	}
+	if hasVerdict || d.Err != nil || d.Action == outcome.Repair {
+		return d
+	}
+	for i, input := range t.inputs {
+		if _, madeFromIt := t.Record.Inputs[input.Name]; madeFromIt && t.situation.Coming[i] != nil {
+			d.Verdict = follows(input.Name)
+			if d.Content != nil {
+				d.next = cmp.Or(d.next, t.Record)
+			}
+			break
 		}
 	}
-	return false
+	return d
 }

@@ -17,6 +17,8 @@ type decision struct {
 	base record.Version
 	// next is the record to write, if it is known already.
 	next *record.Record
+	// setsAside means that the old record may hold a key which the new one lacks.
+	setsAside bool
 	// isForecast means that an input is about to change, after which the decision is made again.
 	isForecast bool
 	// blocked means that the error is an input's.
@@ -31,21 +33,21 @@ func (d *decision) leavesAlone() bool {
 	return d.Action == outcome.Keep || d.Action == outcome.Skip || d.blocked
 }
 
-func (d *decision) draft(in *kinds.Situation, old *record.Record, c *record.Content) record.Draft {
-	return record.Draft{Header: &in.Spec.Header, Old: old, Inputs: in.Inputs, Content: c, Base: d.base, Anew: d.anew}
+func (d *decision) draft(in *kinds.Situation, old *record.Record, c *record.Content, stamp record.Version) record.Draft {
+	return record.Draft{Header: &in.Spec.Header, Old: old, Inputs: in.Inputs, Content: c, Base: d.base, Anew: d.anew, Set: stamp}
 }
 
 // conclude builds the record for a decision that has content, and names its action by what would change.
-func conclude(w *record.Writer, d decision, in *kinds.Situation, old *record.Record) decision {
+func conclude(w *record.Writer, d decision, in *kinds.Situation, old *record.Record, stamp record.Version) decision {
 	if d.Content == nil {
 		return d
 	}
-	next, err := w.Build(d.draft(in, old, d.Content))
+	next, err := w.Build(d.draft(in, old, d.Content, stamp))
 	if err != nil {
 		return failed(err)
 	}
 	if d.Action == "" {
-		d = decided(explain(w, in.Spec, old, next))
+		d.Verdict = explain(w, in.Spec, old, next)
 	}
 	if d.Writes() {
 		d.next = next
@@ -56,22 +58,26 @@ func conclude(w *record.Writer, d decision, in *kinds.Situation, old *record.Rec
 // explain gives the verdict on a secret whose credential stays.
 func explain(w *record.Writer, spec *kinds.Spec, old, next *record.Record) outcome.Verdict {
 	if !old.Intact() {
-		return outcome.Because(outcome.Repair, outcome.Damaged, "its data or state was changed by someone else")
+		return repaired()
 	}
 	for _, need := range spec.Needs {
 		if was, ok := old.Inputs[need.Name]; ok && was != next.Inputs[need.Name] {
 			return follows(need.Name)
 		}
 	}
-	switch {
+	switch fault := w.MetadataFault(old, &spec.Header); {
 	case old.Sum != next.Sum:
 		return outcome.Verdict{Action: outcome.Update, Reason: outcome.SpecChanged}
-	case !w.HasMetadata(old, &spec.Header):
-		return outcome.Because(outcome.Update, outcome.Metadata, "labels or owners are missing")
+	case fault != "":
+		return outcome.Because(outcome.Update, outcome.Metadata, "%s", fault)
 	case !bytes.Equal(old.Get(record.DigestKey), next.Get(record.DigestKey)):
 		return outcome.Because(outcome.Update, outcome.Metadata, "records that the data is right")
 	}
 	return outcome.Unchanged()
+}
+
+func repaired() outcome.Verdict {
+	return outcome.Because(outcome.Repair, outcome.Damaged, "its data or state was changed by someone else")
 }
 
 func follows(input string) outcome.Verdict {
@@ -79,7 +85,7 @@ func follows(input string) outcome.Verdict {
 }
 
 // carryOut returns the record that the decision wants stored.
-func (d *decision) carryOut(w *record.Writer, in *kinds.Situation, old *record.Record, tools *kinds.Tools) (*record.Record, error) {
+func (d *decision) carryOut(w *record.Writer, in *kinds.Situation, old *record.Record, stamp record.Version, tools *kinds.Tools) (*record.Record, error) {
 	if d.Make == nil {
 		return d.next, nil
 	}
@@ -87,5 +93,5 @@ func (d *decision) carryOut(w *record.Writer, in *kinds.Situation, old *record.R
 	if err != nil {
 		return nil, fmt.Errorf("make %q: %w", in.Spec.Name, err)
 	}
-	return w.Build(d.draft(in, old, c))
+	return w.Build(d.draft(in, old, c, stamp))
 }

@@ -34,11 +34,11 @@ func Order(declared []*kinds.Spec) ([]*kinds.Spec, error) {
 func checkNotedSize(specs []*kinds.Spec) error {
 	size := 0
 	for _, spec := range specs {
-		if spec.Root {
+		if spec.Root || spec.Credential {
 			size += len(spec.Name) + notedSize
 		}
 		if size > corev1.MaxSecretSize {
-			return &outcome.SpecError{Name: spec.Name, Err: errors.New("field Name: the record of roots would be over the limit of 1 MiB; use fewer roots or shorter names")}
+			return &outcome.SpecError{Name: spec.Name, Err: errors.New("field Name: the record of roots would be over the limit of 1 MiB; use fewer roots, tokens and passwords, or shorter names")}
 		}
 	}
 	return nil

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/planekeys/planekeys/internal/parallel"
 	"github.com/planekeys/planekeys/pki"
 	"github.com/planekeys/planekeys/secretsmanager/internal/kinds"
 )
@@ -21,7 +22,7 @@ type keyPool struct {
 	mu      sync.Mutex
 	keys    map[*kinds.Spec]func() (crypto.Signer, error)
 	closed  atomic.Bool
-	workers sync.WaitGroup
+	workers parallel.Group
 }
 
 // prefetch starts on the keys that the decisions call for. Only its first call does anything.
@@ -45,12 +46,13 @@ func (k *keyPool) prefetch(tasks []*task) {
 	}
 	close(queue)
 	for range min(len(specs), runtime.GOMAXPROCS(0)) {
-		k.workers.Go(func() {
+		k.workers.Go(func() error {
 			for generate := range queue {
 				if !k.closed.Load() {
 					_, _ = generate() // Take gets the same result.
 				}
 			}
+			return nil
 		})
 	}
 }
@@ -69,5 +71,5 @@ func (k *keyPool) take(spec *kinds.Spec) (crypto.Signer, error) {
 
 func (k *keyPool) close() {
 	k.closed.Store(true)
-	k.workers.Wait()
+	_ = k.workers.Wait() // The workers return no errors.
 }

@@ -3,6 +3,7 @@
 package pass
 
 import (
+	"cmp"
 	"context"
 	"crypto"
 	"errors"
@@ -27,7 +28,6 @@ const maxRounds = 200
 type Config struct {
 	set.Location
 	Writer    record.Writer
-	Memory    set.Memory
 	Log       logr.Logger
 	KeySource func(pki.KeyAlgorithm) (crypto.Signer, error)
 	Signers   []crypto.Signer
@@ -53,7 +53,6 @@ type task struct {
 	spec     *kinds.Spec // It is nil for a secret that other specs only name.
 	inputs   []*task     // They match spec.Needs.
 	neededBy []*task
-	request  *generations.Request
 	adoption *Adoption
 
 	// witnesses were made from a newer version of the record, or from one that is now absent.
@@ -63,9 +62,19 @@ type task struct {
 	// decidedAt is the entry's count of changes when the decision was made.
 	decidedAt int
 
+	progress
+}
+
+// progress is the part of a task that lasts when the tasks are arranged again.
+type progress struct {
+	request *generations.Request
 	// done is the first decision that was carried out, and before the record that it replaced.
 	done   *decision
 	before *record.Record
+	// written is the store's answer to our last write.
+	written *record.Record
+	// sameTerms is a later revision's record that was seen to match the task's spec.
+	sameTerms *record.Record
 }
 
 // pass goes in rounds. Each round decides, and then does one thing: it reads live what a decision
@@ -74,14 +83,20 @@ type pass struct {
 	*Config
 	job    Job
 	set    *set.Set
+	survey *set.Survey
+	specs  []*kinds.Spec
 	order  []*task // Each task comes after its inputs.
 	byName map[string]*task
 	keys   keyPool
 
 	// isNew means that nothing shows that the set exists.
-	isNew       bool
-	wrote       bool
-	rootsReadAt int
+	isNew   bool
+	allRead bool
+	wrote   bool
+	// noted means that this pass has written the record of roots, and ownRoots is the store's answer.
+	noted     bool
+	ownRoots  *record.Record
+	decidedIn setState
 }
 
 // Run carries out a job. It returns an error only if the call fails as a whole. The errors of single
@@ -92,7 +107,7 @@ func Run(ctx context.Context, config *Config, job Job) (*Report, error) {
 		return nil, err
 	}
 	p := &pass{Config: config, job: job, set: s, isNew: s.ListedEmpty, keys: keyPool{source: config.KeySource}}
-	p.arrange(job.Specs)
+	p.arrange()
 	if err := p.handOutRequest(); err != nil {
 		return nil, err
 	}
@@ -110,39 +125,36 @@ func Run(ctx context.Context, config *Config, job Job) (*Report, error) {
 			return p.report(), nil
 		}
 	}
-	return nil, fmt.Errorf("the set did not settle in %d rounds: %w", maxRounds, outcome.ErrConflict)
+	return nil, p.contested()
 }
 
-// arrange makes a task for each spec, and for each secret that a spec names.
-func (p *pass) arrange(specs []*kinds.Spec) {
-	p.order, p.byName = make([]*task, 0, len(specs)), make(map[string]*task, len(specs))
-	add := func(name string) *task {
-		t := p.byName[name]
-		if t == nil {
-			t = &task{Entry: p.set.Entry(name), adoption: p.job.Adoptions[name]}
-			p.byName[name] = t
-			p.order = append(p.order, t)
-		}
-		return t
+// contested returns the error of a pass that has run out of rounds.
+func (p *pass) contested() error {
+	name := p.set.Roots.Name
+	if i := slices.IndexFunc(p.order, (*task).ready); i >= 0 {
+		name = p.order[i].Name
 	}
-	for _, spec := range specs {
-		inputs := make([]*task, len(spec.Needs))
-		for i, need := range spec.Needs {
-			inputs[i] = add(need.Name)
-		}
-		t := add(spec.Name)
-		t.spec, t.inputs = spec, inputs
-		for _, input := range inputs {
-			input.neededBy = append(input.neededBy, t)
-		}
-	}
+	return fmt.Errorf("the set did not settle in %d rounds, since another writer keeps changing %q; give managers with different specs different identities or revisions, and call again: %w",
+		maxRounds, name, outcome.ErrConflict)
 }
 
 func (p *pass) round(ctx context.Context) (finished bool, err error) {
 	if err := ctx.Err(); err != nil {
 		return false, err
 	}
+	p.survey = p.set.Survey()
+	if err := p.checkSet(); err != nil {
+		if p.set.Roots.ReadAt != 0 {
+			return false, err
+		}
+		p.set.Read(ctx, p.set.Roots)
+		return false, nil
+	}
+	p.arrange()
 	p.decide()
+	if p.mustReadAll() {
+		return false, p.readAll(ctx)
+	}
 	unnoted := p.unnoted()
 	if reads := p.nextReads(unnoted); len(reads) > 0 {
 		p.set.Read(ctx, reads...)
@@ -153,11 +165,13 @@ func (p *pass) round(ctx context.Context) (finished bool, err error) {
 	}
 
 	ready := p.ready()
+	if len(ready) > 0 {
+		p.keys.prefetch(p.order)
+	}
 	switch {
-	case len(unnoted) > 0 && (len(ready) == 0 || slices.ContainsFunc(unnoted, aboutToBeUsed)):
+	case p.mustNote(unnoted, ready):
 		p.note(ctx, unnoted)
 	case len(ready) > 0:
-		p.keys.prefetch(p.order)
 		p.set.Each(ready, func(e *set.Entry) { p.write(ctx, p.byName[e.Name]) })
 	default:
 		return true, nil
@@ -166,9 +180,16 @@ func (p *pass) round(ctx context.Context) (finished bool, err error) {
 	return false, nil
 }
 
-func (t *task) ready() bool { return t.decision.Writes() && !t.decision.isForecast }
+// checkSet returns an error unless the store holds the set that the caller means, and that is alive.
+// An adoption may bring a set back into an empty store.
+func (p *pass) checkSet() error {
+	if p.job.Adoptions != nil && p.survey.Empty() {
+		return nil
+	}
+	return cmp.Or(p.survey.CheckID(), p.survey.CheckAlive())
+}
 
-func aboutToBeUsed(root *task) bool { return slices.ContainsFunc(root.neededBy, (*task).ready) }
+func (t *task) ready() bool { return t.decision.Writes() && !t.decision.isForecast }
 
 func (p *pass) ready() (ready []*set.Entry) {
 	for _, t := range p.order {
@@ -187,7 +208,7 @@ func (p *pass) objection() error {
 		return nil
 	}
 	if slices.ContainsFunc(p.order, (*task).ready) {
-		if err := kinds.Rehearse(p.job.Specs, p.job.Now); err != nil {
+		if err := kinds.Rehearse(p.specs, p.job.Now); err != nil {
 			return err
 		}
 	}
@@ -208,49 +229,20 @@ func (p *pass) objection() error {
 func (p *pass) write(ctx context.Context, t *task) {
 	d, old := t.decision, t.Record
 	tools := &kinds.Tools{Context: ctx, NewKey: func() (crypto.Signer, error) { return p.keys.take(t.spec) }}
-	next, err := d.carryOut(&p.Writer, t.situation, old, tools)
+	next, err := d.carryOut(p.writerFor(t), t.situation, old, p.survey.Stamp(), tools)
 	if err != nil {
 		t.Fail(err)
 		return
 	}
-	if !p.set.Put(ctx, t.Entry, next) {
+	if d.setsAside {
+		p.set.SetAside(ctx, t.Entry)
+	}
+	if t.Err != nil || !p.set.Put(ctx, t.Entry, next) {
 		return
 	}
 	p.Log.Info("Wrote secret", "name", t.Name, "kind", t.spec.Kind, "action", d.Action, "reason", d.Reason, "detail", d.Detail)
+	t.written = t.Record
 	if t.done == nil {
 		t.done, t.before = d, old
 	}
-}
-
-// unnoted returns the roots that are in order, and that the record of roots does not know as they are.
-func (p *pass) unnoted() (roots []*task) {
-	if p.set.Unusable(p.set.Roots) != nil {
-		return nil
-	}
-	outdated := p.rootsMetadataIsOutdated()
-	for _, t := range p.order {
-		if t.decision.Err != nil || t.decision.Writes() || !t.Record.Root {
-			continue
-		}
-		if version, _ := p.set.Noted(t.Name); outdated || version != t.Record.Version {
-			roots = append(roots, t)
-		}
-	}
-	return roots
-}
-
-func (p *pass) rootsMetadataIsOutdated() bool {
-	r := p.set.Roots.Record
-	if r == nil || r.Revision > p.Writer.Revision {
-		return false
-	}
-	return r.Revision < p.Writer.Revision || !p.Writer.HasMetadata(r, &record.Header{Kind: record.RootsKind})
-}
-
-func (p *pass) note(ctx context.Context, roots []*task) {
-	versions := make(map[string]record.Version, len(roots))
-	for _, t := range roots {
-		versions[t.Name] = t.Record.Version
-	}
-	p.set.TryNote(ctx, &p.Writer, versions)
 }

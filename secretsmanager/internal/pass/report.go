@@ -1,36 +1,45 @@
 package pass
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
+	"github.com/planekeys/planekeys/secretsmanager/internal/outcome"
 	"github.com/planekeys/planekeys/secretsmanager/internal/record"
 )
 
 // Report is what a pass did, and the secrets as it left them.
 type Report struct {
-	// Steps has one for each spec, each after those of the secrets that it needs.
+	// Steps has one for each spec, each after those of the secrets that it needs. A secret that has no
+	// spec gets a step only with a warning.
 	Steps []record.Step
+	// SetID is empty if the record of roots could not be written.
+	SetID string
 	// NextDue is when the next pass has work to do, or zero.
 	NextDue time.Time
 	// Err joins the errors of single secrets.
 	Err error
-	// Lookup returns a secret that may be used, or nil.
-	Lookup func(name string) *record.Record
+	// Usable has the secrets that consumers may be given.
+	Usable map[string]*record.Record
 }
 
 func (p *pass) report() *Report {
-	report := &Report{Steps: make([]record.Step, 0, len(p.order)), Lookup: p.lookup}
-	errs := []error{p.set.Unusable(p.set.Roots)}
+	report := &Report{
+		Steps: make([]record.Step, 0, len(p.order)), SetID: p.survey.ID, Usable: make(map[string]*record.Record, len(p.order)),
+	}
+	errs := []error{p.rootsError()}
 	var nextDue int64
 	for _, t := range p.order {
-		if t.decision.Err != nil && !t.decision.blocked {
-			errs = append(errs, t.decision.Err)
+		if err := cmp.Or(t.decision.Err, t.decision.Warning); err != nil && !t.decision.blocked {
+			errs = append(errs, err)
 		}
-		if t.spec == nil {
-			continue
+		if t.spec != nil || t.decision.Warning != nil {
+			report.Steps = append(report.Steps, t.step())
 		}
-		report.Steps = append(report.Steps, t.step())
+		if t.decision.Err == nil || p.isStillValid(t) {
+			report.Usable[t.Name] = t.Record
+		}
 		if due := t.nextDue(p.job.Now.Unix()); due != 0 && (nextDue == 0 || due < nextDue) {
 			nextDue = due
 		}
@@ -39,24 +48,51 @@ func (p *pass) report() *Report {
 	return report
 }
 
-func (p *pass) lookup(name string) *record.Record {
-	if t := p.byName[name]; t != nil && t.decision.Err == nil {
-		return t.Record
+// isStillValid reports whether a secret that could not be brought up to date is good as it is: it is
+// sound, has not expired, and was made from the latest that the set has had of its inputs.
+func (p *pass) isStillValid(t *task) bool {
+	r := t.Record
+	if r == nil || t.spec == nil || r.Kind != t.spec.Kind || p.survey.Judge(t.Entry) != nil {
+		return false
 	}
-	return nil
+	now := p.job.Now.Unix()
+	_, needsPerson := errors.AsType[*outcome.RootError](t.decision.Err)
+	if hasExpired(r, now) || now < r.NotBefore || (r.Root && needsPerson && !t.decision.blocked) {
+		return false
+	}
+	if noted, _ := p.survey.Noted(t.Name); r.Root && noted.Lineage != r.Version.Lineage {
+		return false
+	}
+	for name, version := range r.Inputs {
+		input := p.set.Lookup(name)
+		latest := p.survey.Latest(input)
+		if input.Record != nil && (latest.Lineage == "" || input.Record.Version.After(latest)) {
+			latest = input.Record.Version
+		}
+		if version != latest {
+			return false
+		}
+	}
+	return true
 }
 
 // nextDue returns the time at which the secret needs another pass, or zero.
 func (t *task) nextDue(now int64) int64 {
-	switch r := t.Record; {
-	case r == nil:
+	r := t.Record
+	if r == nil {
 		return 0
-	case r.Due > now:
-		return r.Due
-	case r.NotAfter > now:
-		return r.NotAfter // We cannot renew it, and must report its expiry.
 	}
-	return 0
+	due := r.Due
+	if t.spec == nil {
+		due = dueForItsKeeper(r)
+	}
+	if due <= now {
+		due = r.NotAfter // We cannot renew it, and must report its expiry.
+	}
+	if due <= now {
+		return 0
+	}
+	return due
 }
 
 func (t *task) step() record.Step {
@@ -65,7 +101,10 @@ func (t *task) step() record.Step {
 		d = t.done
 	}
 	step := record.StepOf(t.Name, d.Verdict, t.Record)
-	step.Kind = t.spec.Kind
+	step.Err = cmp.Or(step.Err, t.decision.Warning)
+	if t.spec != nil {
+		step.Kind = t.spec.Kind
+	}
 	if t.done != nil {
 		step.ChangedKeys = record.ChangedKeys(t.before, t.Record)
 	} else if d.next != nil {

@@ -20,9 +20,14 @@ type Header struct {
 	Kind   Kind
 	Root   bool
 	Labels map[string]string
-	// SpecHash covers all that the spec asks for.
+	// SpecHash covers all that the spec asks for. It is zero in an adoption, which vouches for no spec.
 	SpecHash [sha256.Size]byte
+	// Fields is the spec as it was declared, or nil if JSON cannot hold it. Its type belongs to the kind.
+	Fields any
 }
+
+// ShortSpecHash returns what the state of a record with a revision says of this spec.
+func (h *Header) ShortSpecHash() string { return hex.EncodeToString(h.SpecHash[:12]) }
 
 // Content is what a kind wants stored.
 type Content struct {
@@ -41,31 +46,59 @@ type Draft struct {
 	Base Version
 	// Anew starts a lineage, unless there is a Base.
 	Anew bool
+	// Set is the set's ID and how far its record of roots has got.
+	Set Version
 }
 
 // Build returns the record for a draft. What others have put on the old Secret stays.
 func (w *Writer) Build(d Draft) (*Record, error) {
 	h := d.Header
 	state := State{
-		Format: storedFormat, Identity: w.Identity, Kind: h.Kind, Root: h.Root, Revision: w.Revision,
+		Format: formatFor(d.Content.Format2), Identity: w.Identity, Kind: h.Kind, Root: h.Root, Revision: w.Revision,
 		Keys: d.Content.Data.Keys(), Facts: d.Content.Facts, Inputs: versionsOf(d.Inputs),
 	}
 	state.Sum = Sum(d.Content.Data, state.Keys)
-	state.Version = d.version(state)
+	state.Version, state.Set = d.version(state), d.Set
+	if d.Old != nil && d.Old.Version == state.Version && d.Old.Set.Lineage == d.Set.Lineage {
+		state.Set = d.Old.Set
+	}
 
 	secret := cleared(h.Name, d.Old)
 	maps.Copy(secret.Data, d.Content.Data)
-	state.Labels = w.setMetadata(secret, h)
+	w.setMetadata(secret, &state, h, d.Old)
 	if history := d.Content.History; len(history.Keys)+len(history.Rotations) > 0 {
 		secret.Data[HistoryKey] = encode(history)
+	}
+	if w.Revision > 0 {
+		d.keepSpec(secret, &state)
 	}
 	r := withState(secret, state)
 	secret.Data[DigestKey] = w.digest(nil, h, r, d.Inputs)
 
+	if sizeOf(secret) > corev1.MaxSecretSize {
+		delete(secret.Data, SpecKey)
+	}
 	if size := sizeOf(secret); size > corev1.MaxSecretSize {
 		return nil, fmt.Errorf("secret %q would have %d bytes, over the limit of 1 MiB", h.Name, size)
 	}
 	return r, nil
+}
+
+// keepSpec stores the spec, so that a lower revision can renew the secret on the same terms.
+func (d Draft) keepSpec(secret *corev1.Secret, state *State) {
+	var fields []byte
+	switch h := d.Header; {
+	case h.SpecHash != [sha256.Size]byte{}:
+		state.Spec = h.ShortSpecHash()
+		if h.Fields != nil {
+			fields, _ = json.Marshal(h.Fields) // The fields of specs are plain data.
+		}
+	case d.Old != nil:
+		state.Spec, fields = d.Old.Spec, d.Old.Get(SpecKey)
+	}
+	if fields != nil {
+		secret.Data[SpecKey] = fields
+	}
 }
 
 func versionsOf(inputs []*Record) map[string]Version {
@@ -103,15 +136,6 @@ func (d Draft) version(next State) Version {
 	}
 	v.Counter++
 	return v
-}
-
-// BuildRoots returns a record of roots, to be written over old, which may be nil.
-func (w *Writer) BuildRoots(old *Record, roots map[string]Version) *Record {
-	secret := cleared(RootsPrefix+w.Identity, old)
-	return withState(secret, State{
-		Format: storedFormat, Identity: w.Identity, Kind: RootsKind, Version: Version{Lineage: string(RootsKind)},
-		Revision: w.Revision, Inputs: roots, Labels: w.setMetadata(secret, &Header{Kind: RootsKind}), Sum: Sum(nil, nil),
-	})
 }
 
 // CopyOver returns a copy of r to be written over old, which may be nil. It leaves r's owners behind.
@@ -200,5 +224,7 @@ func (w *Writer) Verified(h *Header, r *Record, inputs []*Record) bool {
 func (w *Writer) UpToDate(h *Header, r *Record, inputs []*Record, now int64) bool {
 	timely := r.NotBefore <= now && (r.Due == 0 || now < r.Due)
 	ours := r.Revision == w.Revision && r.Identity == w.Identity
-	return timely && ours && w.Verified(h, r, inputs) && w.HasMetadata(r, h)
+	// The first version filed further adopted keys as a rotation, which a pass must now tell from a real one.
+	unsorted := r.Set.Lineage == "" && r.Rotation.ID == "" && r.Rotation.Phase == Switch
+	return timely && ours && !unsorted && w.Verified(h, r, inputs) && w.MetadataFault(r, h) == ""
 }

@@ -27,8 +27,10 @@ func (r *Record) History() History {
 
 // AddKeys remembers keys by their short hashes.
 func (h *History) AddKeys(hashes []string) {
+	known := h.keySet()
 	for _, hash := range hashes {
-		if !slices.Contains(h.Keys, hash) {
+		if !known[hash] {
+			known[hash] = true
 			h.Keys = appendBounded(h.Keys, hash)
 		}
 	}
@@ -36,13 +38,22 @@ func (h *History) AddKeys(hashes []string) {
 
 // HasKeys reports whether the history knows all of the keys.
 func (h History) HasKeys(hashes []string) bool {
-	return !slices.ContainsFunc(hashes, func(hash string) bool { return !slices.Contains(h.Keys, hash) })
+	known := h.keySet()
+	return !slices.ContainsFunc(hashes, func(hash string) bool { return !known[hash] })
+}
+
+func (h History) keySet() map[string]bool {
+	known := make(map[string]bool, len(h.Keys))
+	for _, hash := range h.Keys {
+		known[hash] = true
+	}
+	return known
 }
 
 // AddEnded remembers a rotation that has ended, if it has an ID.
 func (h *History) AddEnded(r Rotation) {
 	if r.ID != "" {
-		h.Rotations = appendBounded(h.Rotations, Rotation{ID: r.ID, Phase: r.Phase, Immediate: r.Immediate})
+		h.Rotations = appendBounded(h.Rotations, Rotation{ID: r.ID, Phase: r.Phase, Since: r.Since, Immediate: r.Immediate})
 	}
 }
 

@@ -28,17 +28,27 @@ const (
 	StateKey         = HiddenPrefix + "state"
 	DigestKey        = HiddenPrefix + "digest"
 	HistoryKey       = HiddenPrefix + "history"
+	SpecKey          = HiddenPrefix + "spec"
 	GenerationPrefix = HiddenPrefix + "gen-"
 	sealedKey        = HiddenPrefix + "sealed" // Package sealedstore writes this one.
 )
 
-const storedFormat = 1
+// AsidePrefix starts the name of a record that was set aside.
+const AsidePrefix = "planekeys-aside."
 
-// The record of roots has this kind, and its name is this prefix and the set's identity.
-const (
-	RootsKind   Kind = "roots"
-	RootsPrefix      = "planekeys-roots."
-)
+// newestFormat is the highest format that this release reads.
+const newestFormat = 2
+
+// formatFor returns the lowest format that will do, so that an earlier release can take over again.
+func formatFor(misreadAsFormat1 bool) int {
+	if misreadAsFormat1 {
+		return 2
+	}
+	return 1
+}
+
+// ErrAltered is the cause in the error for a record whose data does not match its state.
+var ErrAltered = errors.New("its data or state was changed by someone else, and Generate has not found the change harmless")
 
 // Kind is the stored name of what a record holds.
 type Kind string
@@ -93,8 +103,8 @@ func withoutState(secret *corev1.Secret) *Record {
 	}
 	_ = json.Unmarshal(secret.Data[StateKey], &head) // An unreadable state counts as none.
 	r := &Record{Secret: secret, State: State{Identity: head.Identity}}
-	if head.Format > storedFormat {
-		r.Untouchable = fmt.Errorf("secret %q %w: its format is %d, and this one reads %d", secret.Name, outcome.ErrNewerFormat, head.Format, storedFormat)
+	if head.Format > newestFormat {
+		r.Untouchable = fmt.Errorf("secret %q %w: its format is %d, and this one reads up to %d", secret.Name, outcome.ErrNewerFormat, head.Format, newestFormat)
 	}
 	if _, sealed := secret.Data[sealedKey]; sealed {
 		r.Untouchable = fmt.Errorf("secret %q is sealed: open the store through package sealedstore", secret.Name)
@@ -106,7 +116,7 @@ func withoutState(secret *corev1.Secret) *Record {
 func (r *Record) Name() string { return r.Secret.Name }
 
 // HasState reports whether the record's state could be read.
-func (r *Record) HasState() bool { return r.Format == storedFormat }
+func (r *Record) HasState() bool { return r.Format >= 1 && r.Format <= newestFormat }
 
 // Intact reports whether the data is what the state was written for.
 func (r *Record) Intact() bool { return r.HasState() && r.DataSum == r.Sum }
@@ -132,16 +142,16 @@ func (r *Record) UsableBy(identity string) error {
 	return r.Untouchable
 }
 
-// CheckData returns an error unless the data can be used without checking it against its spec.
+// CheckData returns an error unless the data is intact. Whether a root may be used also depends on the
+// rest of its set, and is for package set to say.
 func (r *Record) CheckData() error {
 	if r.Intact() || r.Untouchable != nil {
 		return r.Untouchable
 	}
-	err := errors.New("its data or state was changed by someone else, and Generate has not checked it against its spec since")
 	if r.Root {
-		return outcome.DamagedRoot(r.Name(), err)
+		return outcome.DamagedRoot(r.Name(), ErrAltered)
 	}
-	return &outcome.UnreadableError{Name: r.Name(), Err: err}
+	return &outcome.UnreadableError{Name: r.Name(), Err: ErrAltered}
 }
 
 // Get returns one value, or nil if the record is nil.

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // Version orders the contents that one secret has had. Only versions of one lineage compare.
@@ -49,7 +51,14 @@ type State struct {
 	Keys     []string           `json:"keys,omitempty"`
 	Labels   []string           `json:"labels,omitempty"`
 	Sum      string             `json:"sum"`
+	// Set has the set's ID, and the counter of its record of roots when this version was written.
+	Set Version `json:"set,omitzero"`
+	// Owners are the owner references that are ours to remove.
+	Owners []types.UID `json:"owners,omitempty"`
+	// Spec is the short hash of the spec. Only a record with a revision has it.
+	Spec string `json:"spec,omitempty"`
 	Facts
+	SetFacts
 }
 
 // Facts is the part of the state that a kind fills in. None of it depends on the time of the pass,
@@ -68,6 +77,9 @@ type Facts struct {
 
 	Rotation    Rotation     `json:"rotation,omitzero"`
 	Generations []Generation `json:"generations,omitempty"`
+
+	// Format2 means that a reader of format 1 would misread the content.
+	Format2 bool `json:"-"`
 }
 
 // Phase is a stage of a rotation.
@@ -88,6 +100,8 @@ type Rotation struct {
 	Phase     Phase  `json:"phase"`
 	Since     int64  `json:"since,omitempty"`
 	Immediate bool   `json:"immediate,omitempty"`
+	// Late means that the new key was in use already when the ID took the rotation over.
+	Late bool `json:"late,omitempty"`
 }
 
 // UnderWay reports whether the rotation has started and not ended.
@@ -101,8 +115,12 @@ const (
 	Current  Role = "current"  // It signs, encrypts or is presented.
 	Next     Role = "next"     // It is accepted, and becomes current at the switch.
 	Previous Role = "previous" // It is accepted until the rotation is done.
+	Trusted  Role = "trusted"  // It was adopted as accepted, and is part of no rotation.
 	Retired  Role = "retired"  // It is only kept.
 )
+
+// OnlyVerifies reports whether a generation of the role will never sign or be presented again.
+func (r Role) OnlyVerifies() bool { return r == Previous || r == Trusted }
 
 // Generation is the state's entry for one key of a secret that rotates.
 type Generation struct {
@@ -110,6 +128,10 @@ type Generation struct {
 	Role   Role `json:"role"`
 	// Parent names the stored CA that signs it again.
 	Parent string `json:"parent,omitempty"`
+	// Lifetime is in seconds. It passes from an adopted CA to its successors.
+	Lifetime int64 `json:"lifetime,omitempty"`
+	// Ancestors means that the CA was adopted with its parent in its bundle, which therefore has the ancestors.
+	Ancestors bool `json:"ancestors,omitempty"`
 }
 
 // Time turns a stored time into a time.Time, and zero into zero.

@@ -3,8 +3,10 @@
 package removal
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/planekeys/planekeys/secretsmanager/internal/kinds"
@@ -20,19 +22,24 @@ type cleanup struct {
 	// wanted has the secrets of the specs, and those that they name.
 	wanted   []*set.Entry
 	isWanted map[*set.Entry]bool
+	// declared has the secrets of the specs alone.
+	declared map[*set.Entry]bool
 	// named has the roots that the caller gives up.
-	named map[*set.Entry]bool
+	named  map[*set.Entry]bool
+	survey *set.Survey
+	dry    bool
 }
 
 // Cleanup deletes what is not among the specs, and of the roots only those that are named.
-func Cleanup(ctx context.Context, config *pass.Config, specs []*kinds.Spec, roots []string) ([]record.Step, error) {
+func Cleanup(ctx context.Context, config *pass.Config, specs []*kinds.Spec, roots []string, dry bool) ([]record.Step, error) {
 	return remove(ctx, config, func(r remover) error {
-		c := &cleanup{remover: r, isWanted: map[*set.Entry]bool{}, named: map[*set.Entry]bool{}}
+		c := &cleanup{remover: r, isWanted: map[*set.Entry]bool{}, declared: map[*set.Entry]bool{}, named: map[*set.Entry]bool{}, dry: dry}
 		for _, spec := range specs {
 			for _, need := range spec.Needs {
 				c.want(need.Name)
 			}
 			c.want(spec.Name)
+			c.declared[c.set.Entry(spec.Name)] = true
 		}
 		for _, name := range roots {
 			c.named[c.set.Entry(name)] = true
@@ -50,23 +57,70 @@ func (c *cleanup) want(name string) {
 
 func (c *cleanup) run(ctx context.Context) error {
 	// The list is enough to see that there is nothing to do.
+	c.survey = c.set.Survey()
 	doomed, spared, err := c.choose()
-	if err == nil && len(doomed) == 0 && len(c.named) == 0 {
+	if cmp.Or(err, c.survey.CheckID()) == nil && len(doomed) == 0 && len(c.named) == 0 {
 		c.report(spared...)
 		return nil
 	}
-	if err := c.set.ReadAll(ctx); err != nil {
+	if c.survey, err = c.readAll(ctx); err != nil {
 		return err
 	}
 	if doomed, spared, err = c.choose(); err != nil {
 		return err
 	}
-	notStored := func(e *set.Entry) bool { return e.Absent() || c.set.Unusable(e) != nil }
-	if i := slices.IndexFunc(c.wanted, notStored); i >= 0 && len(doomed) > 0 {
-		return fmt.Errorf("cleanup: %w: %q is not stored yet; run Generate first", outcome.ErrLagging, c.wanted[i].Name)
+	if len(doomed) > 0 {
+		if err := c.checkComplete(); err != nil {
+			return err
+		}
 	}
 	c.report(spared...)
-	return c.deleteAll(ctx, doomed)
+	for _, layer := range c.layers(doomed) {
+		if err := c.removeLayer(ctx, layer); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkComplete returns an error unless all that is wanted is there, and its roots are sound. Until
+// then, what seems unwanted may be all that still works.
+func (c *cleanup) checkComplete() error {
+	for _, e := range c.wanted {
+		if c.survey.MayBeRoot(e) {
+			if err := c.survey.JudgeRoot(e); err != nil {
+				return fmt.Errorf("cleanup: %w: %w", outcome.ErrLagging, err)
+			}
+		}
+		if e.Absent() || c.set.Unusable(e) != nil {
+			return fmt.Errorf("cleanup: %w: %q is not stored yet; run Generate first", outcome.ErrLagging, e.Name)
+		}
+	}
+	return nil
+}
+
+// removeLayer takes secrets out of the record of roots, and then deletes them.
+func (c *cleanup) removeLayer(ctx context.Context, layer []*set.Entry) error {
+	if c.dry {
+		for _, e := range layer {
+			c.report(deletion(e))
+		}
+		return nil
+	}
+	survey := c.set.Survey()
+	notes, struck := survey.NextNotes(), false
+	for _, e := range layer {
+		if _, noted := survey.Noted(e.Name); noted {
+			notes.Strike(e.Name)
+			struck = true
+		}
+	}
+	if struck {
+		if err := survey.WriteNotes(ctx, &c.Writer, notes); err != nil {
+			return err
+		}
+	}
+	return c.delete(ctx, layer)
 }
 
 // choose sorts the unwanted secrets into those that go and those that stay.
@@ -76,7 +130,8 @@ func (c *cleanup) choose() (doomed []*set.Entry, spared []record.Step, err error
 	unreadable := unreadableAmong(all, staying)
 	for _, e := range all {
 		why, stays := staying[e]
-		exists := !e.Absent() || c.set.IsRoot(e)
+		_, noted := c.survey.Noted(e.Name)
+		exists := !e.Absent() || noted
 		switch {
 		case c.named[e] && c.isWanted[e]:
 			return nil, nil, outcome.Refusal(e.Name, "it is among the specs, or one of them needs it")
@@ -120,6 +175,11 @@ func (c *cleanup) staying(all []*set.Entry) map[*set.Entry]outcome.Verdict {
 			keep(e, why)
 		}
 	}
+	for _, e := range all {
+		if root := c.strangeRootOf(e, map[*set.Entry]bool{}); root != nil && !c.named[e] {
+			keep(e, outcome.Because(outcome.Skip, outcome.InUse, "it hangs on the root %q, which is neither among the specs nor named", root.Name))
+		}
+	}
 	for ; len(queue) > 0; queue = queue[1:] {
 		e := queue[0]
 		for name := range c.set.Inputs(e) {
@@ -128,6 +188,25 @@ func (c *cleanup) staying(all []*set.Entry) map[*set.Entry]outcome.Verdict {
 		keep(c.companionOf(e), outcome.Because(outcome.Skip, outcome.InUse, "its CA stays"))
 	}
 	return staying
+}
+
+// strangeRootOf returns a root that a secret is made from, directly or not, and that the call neither
+// declares nor names, or nil. Such a root and what hangs on it may be another program's.
+func (c *cleanup) strangeRootOf(e *set.Entry, visited map[*set.Entry]bool) *set.Entry {
+	for _, name := range slices.Sorted(maps.Keys(c.set.Inputs(e))) {
+		input := c.set.Lookup(name)
+		if visited[input] || c.declared[input] || c.named[input] {
+			continue
+		}
+		visited[input] = true
+		if c.survey.MayBeRoot(input) {
+			return input
+		}
+		if root := c.strangeRootOf(input, visited); root != nil {
+			return root
+		}
+	}
+	return nil
 }
 
 func (c *cleanup) companionOf(e *set.Entry) *set.Entry {
@@ -148,7 +227,7 @@ func (c *cleanup) staysAnyway(e *set.Entry) (outcome.Verdict, bool) {
 	case e.Record != nil && e.Record.Revision > c.Writer.Revision:
 		return outcome.Because(outcome.Skip, outcome.Newer, "it was written at revision %d", e.Record.Revision), true
 	case c.named[e]:
-	case c.set.IsRoot(e):
+	case c.survey.IsRoot(e):
 		return outcome.Because(outcome.Skip, outcome.InUse, "it is a root, and was not named"), true
 	case e.Record != nil && !e.Record.HasState():
 		return outcome.Because(outcome.Skip, outcome.Damaged, "it may be a root, and was not named"), true

@@ -1,6 +1,7 @@
 package removal
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -31,10 +32,19 @@ func remove(ctx context.Context, config *pass.Config, attempt func(remover) erro
 	return steps, err
 }
 
+// readAll reads the whole set live, and checks that it is the caller's and not being destroyed.
+func (r remover) readAll(ctx context.Context) (*set.Survey, error) {
+	survey, err := r.set.ReadAll(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return survey, cmp.Or(survey.CheckID(), survey.CheckAlive())
+}
+
 func (r remover) report(steps ...record.Step) { *r.steps = append(*r.steps, steps...) }
 
-// deleteAll deletes secrets in layers, each before those that it is made from.
-func (r remover) deleteAll(ctx context.Context, doomed []*set.Entry) error {
+// layers orders secrets for deletion, each before those that it is made from.
+func (r remover) layers(doomed []*set.Entry) (layers [][]*set.Entry) {
 	for len(doomed) > 0 {
 		inUse := map[string]bool{}
 		for _, e := range doomed {
@@ -42,39 +52,25 @@ func (r remover) deleteAll(ctx context.Context, doomed []*set.Entry) error {
 				inUse[name] = true
 			}
 		}
-		var now []*set.Entry
-		now, doomed = set.NextLayer(doomed, func(e *set.Entry) bool { return inUse[e.Name] })
-		if err := r.strike(ctx, now); err != nil {
-			return err
-		}
-		if err := r.delete(ctx, now); err != nil {
-			return err
-		}
+		var layer []*set.Entry
+		layer, doomed = set.NextLayer(doomed, func(e *set.Entry) bool { return inUse[e.Name] })
+		layers = append(layers, layer)
 	}
-	return nil
+	return layers
 }
 
-// strike takes secrets out of the record of roots, if they are in it.
-func (r remover) strike(ctx context.Context, entries []*set.Entry) error {
-	var noted []string
-	for _, e := range entries {
-		if _, ok := r.set.Noted(e.Name); ok {
-			noted = append(noted, e.Name)
-		}
+func deletion(e *set.Entry) record.Step {
+	step := record.Step{Name: e.Name, Verdict: outcome.Verdict{Action: outcome.Delete, Reason: outcome.Requested}}
+	if e.Record != nil {
+		step.Kind = e.Record.Kind
 	}
-	if len(noted) == 0 {
-		return nil
-	}
-	return r.set.Note(ctx, &r.Writer, nil, noted...)
+	return step
 }
 
 func (r remover) delete(ctx context.Context, entries []*set.Entry) error {
 	steps := make([]record.Step, len(entries))
 	for i, e := range entries {
-		steps[i] = record.Step{Name: e.Name, Verdict: outcome.Verdict{Action: outcome.Delete, Reason: outcome.Requested}}
-		if e.Record != nil {
-			steps[i].Kind = e.Record.Kind
-		}
+		steps[i] = deletion(e)
 	}
 	r.set.Each(entries, func(e *set.Entry) { r.set.Delete(ctx, e) })
 	for i, e := range entries {

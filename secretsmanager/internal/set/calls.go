@@ -1,38 +1,39 @@
 package set
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 
-	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 
+	"github.com/planekeys/planekeys/internal/parallel"
 	"github.com/planekeys/planekeys/secretsmanager/internal/outcome"
 	"github.com/planekeys/planekeys/secretsmanager/internal/record"
 )
 
-const (
-	// maxCalls is how many store calls one operation has in flight.
-	maxCalls = 16
-	// maxRereads is how often ReadAll goes back for what other writers have overtaken.
-	maxRereads = 16
-)
+// maxCalls is how many store calls one operation has in flight.
+const maxCalls = 16
 
 // Each runs a store call for every entry, several at a time, as one step in the order of reads.
 func (s *Set) Each(entries []*Entry, call func(e *Entry)) {
 	s.clock++
-	var group errgroup.Group
+	var group parallel.Group
 	group.SetLimit(maxCalls)
 	for _, e := range entries {
 		group.Go(func() error {
+			changes := e.Changes
 			call(e)
+			if e.ReadAt == 0 || e.Changes != changes {
+				e.knownSince = s.clock
+			}
 			e.ReadAt = s.clock
 			return nil
 		})
 	}
 	_ = group.Wait() // Errors stay with their entries.
+	s.addNamed(entries)
 }
 
 // Read reads entries live.
@@ -49,27 +50,21 @@ func (s *Set) get(ctx context.Context, e *Entry) {
 	s.take(e, answer)
 }
 
-// ReadAll reads live all that is known or named, so that no secret is seen ahead of what it is made
-// from. Roots go last, and whatever another writer has overtaken meanwhile is read again.
-func (s *Set) ReadAll(ctx context.Context) error {
-	for rereads := 0; ; {
-		for _, e := range s.withRoots() {
-			if e.Err != nil {
-				return e.Err
-			}
-			for name := range s.Inputs(e) {
-				s.Entry(name)
-			}
+// ReadAll reads live all that is known or named, and returns the survey that holds then. Roots go
+// last, since a secret must not be seen ahead of what it is made from.
+func (s *Set) ReadAll(ctx context.Context) (*Survey, error) {
+	for {
+		if err := Errors(s.withRoots()); err != nil {
+			return nil, err
 		}
-		next := s.unread()
-		if len(next) == 0 {
-			next = s.overtaken()
-			rereads++
+		if unread := s.unread(); len(unread) > 0 {
+			s.Read(ctx, unread...)
+			continue
 		}
-		if len(next) == 0 || rereads > maxRereads {
-			return nil
+		v := s.Confirm(ctx, nil)
+		if len(s.unread()) == 0 && Errors(s.withRoots()) == nil {
+			return v, nil
 		}
-		s.Read(ctx, next...)
 	}
 }
 
@@ -79,7 +74,7 @@ func (s *Set) unread() []*Entry {
 	for _, e := range s.withRoots() {
 		switch {
 		case e.ReadAt != 0:
-		case s.IsRoot(e):
+		case e.Record != nil && e.Record.Root:
 			roots = append(roots, e)
 		default:
 			others = append(others, e)
@@ -89,21 +84,6 @@ func (s *Set) unread() []*Entry {
 		return others
 	}
 	return roots
-}
-
-// overtaken returns the entries that another names in a later version, and that were not read after it.
-func (s *Set) overtaken() []*Entry {
-	behind := map[*Entry]bool{}
-	for _, witness := range s.withRoots() {
-		for name, named := range s.Inputs(witness) {
-			e := s.byName[name]
-			older := e.Record == nil || named.After(e.Record.Version)
-			if older && e.ReadAt <= witness.ReadAt {
-				behind[e] = true
-			}
-		}
-	}
-	return slices.Collect(maps.Keys(behind))
 }
 
 // Put writes a record over what an entry holds, and reports whether it was stored. If another writer
@@ -116,6 +96,9 @@ func (s *Set) Put(ctx context.Context, e *Entry, next *record.Record) bool {
 	stored, err := write(ctx, next.Secret)
 	e.Changes++
 	switch {
+	case err == nil && !hasData(stored, next.Secret):
+		e.Fail(fmt.Errorf("the store changed the data of %q as it was written; exempt this set's Secrets from whatever does that, such as an admission webhook", e.Name))
+		return false
 	case err == nil:
 		e.Record, e.Unreadable = next.As(stored), nil
 	case errors.Is(err, outcome.ErrConflict) || errors.Is(err, outcome.ErrNotFound):
@@ -124,6 +107,15 @@ func (s *Set) Put(ctx context.Context, e *Entry, next *record.Record) bool {
 		e.Fail(fmt.Errorf("write %q: %w", e.Name, err))
 	}
 	return err == nil
+}
+
+func hasData(stored, written *corev1.Secret) bool {
+	for key, value := range written.Data {
+		if !bytes.Equal(stored.Data[key], value) {
+			return false
+		}
+	}
+	return true
 }
 
 // PutOrFail is Put for operations that start over after a lost race. It leaves any error in the entry.

@@ -1,30 +1,101 @@
 package set
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/planekeys/planekeys/secretsmanager/internal/outcome"
 	"github.com/planekeys/planekeys/secretsmanager/internal/record"
 )
 
-// Witnesses returns, for each entry, the records that were made from a newer version of it. They
-// prove that it was lost or rolled back.
-func (s *Set) Witnesses() map[*Entry][]*Entry {
-	found := map[*Entry][]*Entry{}
-	for _, witness := range s.withRoots() {
-		for name, named := range s.Inputs(witness) {
-			e := s.byName[name]
-			if e != nil && (e.Record == nil || !e.Record.HasState() || named.After(e.Record.Version)) {
-				found[e] = append(found[e], witness)
-			}
-		}
+// JudgeRoot is the one judgement of a root's health, which every call asks. It returns nil for a root
+// that is sound, and for an absent one that may be made. The clock plays no part in it.
+//
+// An error that wraps record.ErrAltered says that nothing is wrong but the sum of the data. Only a
+// pass goes on from there, since a kind can tell whether the key itself is unharmed.
+func (v *Survey) JudgeRoot(e *Entry) error {
+	if e.Err == nil && e.Unreadable != nil && !errors.Is(e.Unreadable, outcome.ErrNewerFormat) {
+		return outcome.DamagedRoot(e.Name, e.Unreadable)
 	}
-	return found
+	if err := cmp.Or(v.Unusable(e), v.Unconfirmed(e), v.CheckAlive()); err != nil {
+		return err
+	}
+	r, witnesses := e.Record, v.witnesses[e]
+	_, noted := v.Noted(e.Name)
+	switch {
+	case r == nil:
+		return v.judgeAbsentRoot(e)
+	case !r.HasState():
+		return outcome.DamagedRoot(e.Name, record.ErrAltered)
+	case v.IsStranger(e):
+		return v.replacedRoot(e)
+	case len(witnesses) > 0:
+		return outcome.BadRoot(e.Name, outcome.RolledBack,
+			"is older than the version that %q shows, and may hold a key that was revoked; bring back the later one with Restore or Adopt, %s",
+			witnesses[0].Name, outcome.OrAbandon)
+	case !noted && v.Roots.Err != nil:
+		return fmt.Errorf("root %q is stored, but is not used until the record of roots lists it; call again once the store works: %w", e.Name, v.Roots.Err)
+	case !r.Intact():
+		return outcome.DamagedRoot(e.Name, record.ErrAltered)
+	}
+	return nil
+}
+
+func (v *Survey) judgeAbsentRoot(e *Entry) error {
+	if witnesses := v.witnesses[e]; len(witnesses) > 0 {
+		return outcome.LostRoot(e.Name, "is missing, though %q shows that it was stored; %s", witnesses[0].Name, outcome.WaysOut)
+	}
+	if err := v.Unusable(v.Roots); err != nil {
+		return fmt.Errorf("cannot tell whether root %q is new or lost: %w", e.Name, err)
+	}
+	if v.Incomplete() && !slices.Contains(v.facts.Abandoned, e.Name) {
+		return outcome.LostRoot(e.Name, "is missing from a set that has lost its record of roots, so it may have existed; %s, which is also the way to add a root that is really new", outcome.WaysOut)
+	}
+	return nil
+}
+
+func (v *Survey) replacedRoot(e *Entry) error {
+	advice := outcome.WaysOut
+	if v.hasID() && v.countBySet()[v.ID] == 0 {
+		advice += fmt.Sprintf("; if it is %q that came from elsewhere, delete that", v.Roots.Name)
+	}
+	return outcome.BadRoot(e.Name, outcome.Replaced, "was replaced by a key of another lineage; %s", advice)
+}
+
+// IsStranger reports whether an entry's record is of another lineage than the set remembers under its name.
+func (v *Survey) IsStranger(e *Entry) bool {
+	r := e.Record
+	if r == nil || !r.HasState() {
+		return false
+	}
+	if noted, ok := v.Noted(e.Name); ok {
+		return noted.Lineage != r.Version.Lineage
+	}
+	if r.Set.Lineage != "" && r.Set.Lineage != v.ID {
+		return true
+	}
+	// With a complete record of roots, one that it lacks has just been made.
+	return v.Incomplete() && v.dependantsKnowAnother(e)
+}
+
+// dependantsKnowAnother reports whether all that was made from an entry names another lineage.
+func (v *Survey) dependantsKnowAnother(e *Entry) bool {
+	another := false
+	for _, dependant := range v.dependants()[e.Name] {
+		named := v.Inputs(dependant)[e.Name]
+		if named.Lineage == e.Record.Version.Lineage {
+			return false
+		}
+		another = another || !v.IsFormer(named.Lineage)
+	}
+	return another
 }
 
 // Unconfirmed returns the error of a witness that could not be read live.
-func Unconfirmed(e *Entry, witnesses []*Entry) error {
-	for _, witness := range witnesses {
+func (v *Survey) Unconfirmed(e *Entry) error {
+	for _, witness := range v.witnesses[e] {
 		if witness.Err != nil {
 			return fmt.Errorf("cannot check %q against its dependants: %w", e.Name, witness.Err)
 		}
@@ -32,37 +103,32 @@ func Unconfirmed(e *Entry, witnesses []*Entry) error {
 	return nil
 }
 
-// Latest returns the latest version of an entry that another record names. The noted lineage wins.
-func (s *Set) Latest(e *Entry, witnesses []*Entry) record.Version {
-	latest, _ := s.Noted(e.Name)
-	for _, witness := range witnesses {
-		if version := s.Inputs(witness)[e.Name]; latest.Lineage == "" || version.After(latest) {
-			latest = version
-		}
+// MayBeRoot is IsRoot for a caller with no spec. It also counts a secret that only its dependants
+// remember, if the record of roots cannot say.
+func (v *Survey) MayBeRoot(e *Entry) bool {
+	if v.IsRoot(e) {
+		return true
 	}
-	return latest
+	_, isCredential := v.facts.Credentials[e.Name]
+	unknown := e.Record == nil || !e.Record.HasState()
+	return unknown && !isCredential && v.Incomplete() && len(v.witnesses[e]) > 0
 }
 
-// LostRoot returns the error for a root that a witness shows to have been stored.
-func LostRoot(name, witness string) error {
-	return outcome.BadRoot(name, outcome.Lost, "is missing, though %q shows that it was stored; "+outcome.RestoreHint, witness)
-}
-
-// CheckRoot returns the error for a root that is not what the rest of the set remembers. With
-// mayBeSwapped, a root of another lineage passes.
-func (s *Set) CheckRoot(e *Entry, witnesses []*Entry, mayBeSwapped bool) error {
-	r := e.Record
-	noted, isNoted := s.Noted(e.Name)
-	switch {
-	case r == nil && len(witnesses) > 0:
-		return LostRoot(e.Name, witnesses[0].Name)
-	case r == nil || !r.HasState():
-	case len(witnesses) > 0:
-		return outcome.BadRoot(e.Name, outcome.RolledBack, "is older than the version that %q was made from; "+outcome.RestoreHint, witnesses[0].Name)
-	case r.Root && s.Roots.Err != nil && noted.Lineage != r.Version.Lineage:
-		return fmt.Errorf("%q is stored, but cannot be used until it is noted: %w", e.Name, s.Roots.Err)
-	case isNoted && !mayBeSwapped && noted.Lineage != r.Version.Lineage:
-		return outcome.BadRoot(e.Name, outcome.Replaced, "was replaced by another set's key; "+outcome.RestoreHint)
+// Judge returns an error unless an entry's record can be used without its spec.
+func (v *Survey) Judge(e *Entry) error {
+	if v.MayBeRoot(e) {
+		return v.JudgeRoot(e)
 	}
-	return nil
+	if err := cmp.Or(v.Unusable(e), v.Unconfirmed(e)); err != nil {
+		return err
+	}
+	switch r := e.Record; {
+	case e.Unreadable != nil:
+		return e.Unreadable
+	case r == nil:
+		return fmt.Errorf("%q: %w", e.Name, outcome.ErrNotFound)
+	case r.HasState() && (len(v.witnesses[e]) > 0 || (len(r.Inputs) == 0 && v.IsStranger(e))):
+		return &outcome.UnreadableError{Name: e.Name, Err: errors.New("an older version or another set's was put in its place; Generate makes it anew")}
+	}
+	return e.Record.CheckData()
 }

@@ -33,11 +33,22 @@ type Answer struct {
 	Unreadable *outcome.UnreadableError
 }
 
+func (a Answer) name() string {
+	if a.Unreadable != nil {
+		return a.Unreadable.Name
+	}
+	return a.Secret.Name
+}
+
 // Location says where a set is, and how to read it.
 type Location struct {
 	Store    Store
 	Identity string
 	Catalog  record.Catalog
+	// WantID is the ID that the caller knows the set by, or empty.
+	WantID string
+	// Memory may be nil.
+	Memory *Memory
 }
 
 // Entry is what one operation knows of one name.
@@ -52,6 +63,9 @@ type Entry struct {
 	ReadAt int
 	// Changes rises whenever something that was concluded from the entry may no longer hold.
 	Changes int
+
+	// knownSince is the ReadAt of the first live read or write that found the present content.
+	knownSince int
 }
 
 // Absent reports whether the store has nothing under the name.
@@ -76,9 +90,6 @@ type Set struct {
 	clock  int // The ReadAt of the latest reads or writes.
 }
 
-// Blank returns a picture that knows nothing yet.
-func Blank(at Location) *Set { return sized(at, 1) }
-
 func sized(at Location, size int) *Set {
 	s := &Set{Location: at, byName: make(map[string]*Entry, size), all: make([]*Entry, 0, size)}
 	s.Roots = &Entry{Name: record.RootsPrefix + at.Identity}
@@ -88,20 +99,39 @@ func sized(at Location, size int) *Set {
 
 // Load lists a set.
 func Load(ctx context.Context, at Location) (*Set, error) {
-	answers, err := at.Store.List(ctx, at.Identity)
+	s := sized(at, 32)
+	return s, s.list(ctx)
+}
+
+// list adds what the store lists to the picture. What was read live stays as it is.
+func (s *Set) list(ctx context.Context) error {
+	answers, err := s.Store.List(ctx, s.Identity)
 	if err != nil {
-		return nil, fmt.Errorf("list secrets: %w", err)
+		return fmt.Errorf("list secrets: %w", err)
 	}
-	s := sized(at, len(answers)+1)
 	s.ListedEmpty = len(answers) == 0
 	for _, answer := range answers {
-		if answer.Unreadable != nil {
-			s.take(s.Entry(answer.Unreadable.Name), answer)
-		} else {
-			s.take(s.Entry(answer.Secret.Name), answer)
+		if e := s.Entry(answer.name()); e.ReadAt == 0 {
+			s.take(e, answer)
 		}
 	}
-	return s, nil
+	s.Memory.afterList(s)
+	s.addNamed(s.withRoots())
+	return nil
+}
+
+// addNamed adds an entry for each secret that some records name.
+func (s *Set) addNamed(entries []*Entry) {
+	for _, e := range entries {
+		if r := s.own(e); r != nil {
+			for name := range r.Inputs {
+				s.Entry(name)
+			}
+			for name := range r.Credentials {
+				s.Entry(name)
+			}
+		}
+	}
 }
 
 // Entry returns the entry for a name, and adds it to the picture if need be.
@@ -135,7 +165,7 @@ func (s *Set) take(e *Entry, answer Answer) {
 	}
 	e.Record, e.Unreadable = nil, answer.Unreadable
 	if answer.Secret != nil {
-		e.Record = record.Read(answer.Secret, s.Catalog)
+		e.Record = s.Memory.read(answer.Secret, s.Catalog)
 	}
 	e.Changes++
 }
@@ -161,12 +191,21 @@ func (s *Set) Unusable(e *Entry) error {
 	return nil
 }
 
-// Inputs returns the versions of other secrets that an entry's record was made from.
-func (s *Set) Inputs(e *Entry) map[string]record.Version {
-	if e.Record == nil || !e.Record.OwnedBy(s.Identity) {
+// own returns an entry's record if it is one of this set's identity, or else nil.
+func (s *Set) own(e *Entry) *record.Record {
+	if e.Record == nil || e.Unreadable != nil || !e.Record.OwnedBy(s.Identity) {
 		return nil
 	}
-	return e.Record.Inputs
+	return e.Record
+}
+
+// Inputs returns the versions of other secrets that an entry's record was made from.
+func (s *Set) Inputs(e *Entry) map[string]record.Version {
+	// A record of roots under another name was made from nothing.
+	if r := s.own(e); r != nil && r.Kind != record.RootsKind {
+		return r.Inputs
+	}
+	return nil
 }
 
 // Dependants returns, for each name, the stored secrets that were made from it.
@@ -195,13 +234,18 @@ func NextLayer(entries []*Entry, waits func(*Entry) bool) (now, rest []*Entry) {
 	return now, rest
 }
 
-// Errors joins the failed reads and writes of some entries.
+// Errors returns the first failed read or write of some entries, by name. In an outage, all say the same.
 func Errors(entries []*Entry) error {
-	var errs []error
+	var first *Entry
 	for _, e := range entries {
-		errs = append(errs, e.Err)
+		if e.Err != nil && (first == nil || e.Name < first.Name) {
+			first = e
+		}
 	}
-	return errors.Join(errs...)
+	if first == nil {
+		return nil
+	}
+	return first.Err
 }
 
 // Retry starts an operation over while it loses races.

@@ -27,8 +27,9 @@ func finding(origin string, data secretsmanager.Material) *found {
 	return &found{origin, secretsmanager.Adoption{Data: data}}
 }
 
+// foundCA takes the certificate file for the one that verifiers read, so that ancestors in it stay trusted.
 func foundCA(origin string, cert, key []byte) *found {
-	return finding(origin, secretsmanager.Material{secretsmanager.DataCACert: cert, secretsmanager.DataCAKey: key})
+	return finding(origin, secretsmanager.Material{secretsmanager.DataCACert: cert, secretsmanager.DataBundle: cert, secretsmanager.DataCAKey: key})
 }
 
 func foundLeaf(origin string, cert, key []byte) *found {

@@ -86,6 +86,7 @@ func (a *adopter) carryTrust() {
 		own, further := certificatesIn(ca.Data[secretsmanager.DataCACert]), lacking(a.trustedBy(b.cas...), certs)
 		if len(own) > 0 && len(further) > 0 {
 			ca.Data[secretsmanager.DataCACert] = pki.EncodeCertificates(append(own, further...)...)
+			ca.Data[secretsmanager.DataBundle] = ca.Data[secretsmanager.DataCACert]
 		}
 	}
 }
