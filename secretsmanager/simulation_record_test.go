@@ -109,6 +109,10 @@ func (r *simRecord) generations() map[string]simKey {
 	}
 	r.keys = map[string]simKey{}
 	for name, value := range r.secret.Data {
+		if fields := bytes.Fields(value); strings.HasSuffix(name, ".short-key") && len(fields) == 3 {
+			// A retired encryption key in its short form: its name, its secret and a hash.
+			r.keys[string(fields[1])] = simKey{trusted: bytes.Contains(r.secret.Data[public], fields[1])}
+		}
 		prefix, ok := strings.CutSuffix(name, private)
 		if !ok {
 			continue
@@ -121,6 +125,7 @@ func (r *simRecord) generations() map[string]simKey {
 		case sm.KindEncryptionKey:
 			_, rest, _ := bytes.Cut(value, []byte("secret: "))
 			shown, _, _ = bytes.Cut(rest, []byte("\n"))
+			value = shown
 		case sm.KindStaticTokens:
 			var tokens struct{ Probe string }
 			_ = json.Unmarshal(value, &tokens)
