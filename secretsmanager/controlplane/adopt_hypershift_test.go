@@ -246,7 +246,7 @@ func TestFromHyperShift(t *testing.T) {
 
 	t.Run("keeps trust that no Secret has", func(t *testing.T) {
 		h, users, ingress := newHyperShift(t), pkitest.NewCA(t), pkitest.NewCA(t)
-		named := pkitest.NewCA(t).CertPEM()
+		named, _ := pkitest.NewCA(t).Server("api.example.com").PEM()
 		h.bundles["client-ca"] = append(h.bundles["client-ca"], users.CertPEM()...)
 		h.bundles["root-ca"] = append(h.bundles["root-ca"], ingress.CertPEM()...)
 		h.addKubeconfig(t, "admin-kubeconfig", "system-admin-client", "api.example.com:6443", append(h.cas["root-ca"].CertPEM(), named...))
