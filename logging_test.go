@@ -54,7 +54,7 @@ func logged(value any) string {
 
 // shows reports whether a log holds the first bytes of a secret, in any way that bytes are printed.
 func shows(log string, secret []byte) bool {
-	decimal := strings.Trim(fmt.Sprint(secret[:12]), "[]")
+	decimal := strings.Trim(fmt.Sprintf("%d", secret[:12]), "[]")
 	forms := []string{
 		string(secret[:12]), fmt.Sprintf("%x", secret[:12]), decimal, strings.ReplaceAll(decimal, " ", ","),
 		strings.Trim(strings.TrimPrefix(fmt.Sprintf("%#v", secret[:12]), "[]byte"), "{}"),

@@ -1,14 +1,18 @@
 package secretsmanager_test
 
 import (
+	"encoding/json"
 	"fmt"
+	"os"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/planekeys/planekeys/internal/encryptionconfig"
 	sm "github.com/planekeys/planekeys/secretsmanager"
 )
 
@@ -92,6 +96,23 @@ func TestRetiredEncryptionKeysTakeLittleRoomAndComeBackWhole(t *testing.T) {
 	again := sm.Rotation{ID: "again", Names: []string{"encryption"}, To: sm.PhaseTrust, Successors: map[string]sm.Material{"encryption": retired[3]}}
 	_, err = r.manager().Rotate(t.Context(), again, r.specs...)
 	assert.ErrorContains(t, err, "reuses the key name")
+}
+
+func TestStoredShortKeysOpen(t *testing.T) {
+	sample, err := os.ReadFile("testdata/format-2-short-keys.json")
+	require.NoError(t, err)
+	var secret corev1.Secret
+	require.NoError(t, json.Unmarshal(sample, &secret))
+	short := strings.Fields(string(secret.Data["planekeys.gen-2.short-key"]))
+	require.Len(t, short, 3)
+
+	retired, err := sm.Retired(&secret)
+	require.NoError(t, err)
+	require.Len(t, retired, 2)
+	config, err := encryptionconfig.Parse(retired[1]["encryption-key.yaml"])
+	require.NoError(t, err)
+	provider := encryptionconfig.NewProvider("secretbox", encryptionconfig.Key{Name: short[0], Secret: short[1]})
+	assert.Equal(t, []encryptionconfig.Entry{{Resources: encryptingMany(2).Resources, Providers: []encryptionconfig.Provider{provider}}}, config.Entries)
 }
 
 // BenchmarkEncryptionKeyRotations shows how the cost of a rotation grows with the retired keys.
