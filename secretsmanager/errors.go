@@ -28,6 +28,9 @@ var (
 	// ErrDue means that a secret has passed its renewal time, and that this call cannot renew it. The
 	// secret stays in the result until it expires.
 	ErrDue = outcome.ErrDue
+	// ErrHeld means that the gate of [WithGate] has not let a requested phase begin. Roll out the present
+	// one, and ask again.
+	ErrHeld = outcome.ErrHeld
 )
 
 // SpecError reports a bad spec. It fails the whole call before any write.

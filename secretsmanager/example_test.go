@@ -75,7 +75,7 @@ func ExampleManager_Rotate() {
 	// Output:
 	// [ca.crt]
 	// [ca.crt tls.crt tls.key]
-	// [ca.crt]
+	// [ca.crt tls.crt]
 }
 
 func ExampleManager_Cleanup() {

@@ -2,6 +2,7 @@ package secretsmanager
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -50,6 +51,7 @@ const (
 	ReasonNewer        Reason = Reason(outcome.Newer)     // a later release or revision wrote it
 	ReasonNotOwned     Reason = Reason(outcome.NotOwned)
 	ReasonBlocked      Reason = Reason(outcome.Blocked) // a secret that it needs has failed
+	ReasonHeld         Reason = Reason(outcome.Held)    // the gate keeps it in its phase
 	ReasonError        Reason = Reason(outcome.Error)   // any other failure, such as the store's
 )
 
@@ -65,6 +67,12 @@ type Step struct {
 	Pending string
 	// Phase is set while a rotation is under way.
 	Phase Phase
+	// Held is the gate's latest objection to the next phase. HeldUntil is the expiry at which the rotation
+	// goes on all the same, or zero if it can wait for ever.
+	Held      string
+	HeldUntil time.Time
+	// FormerCA is set while a certificate moves to the CA that its spec now names.
+	FormerCA string
 	// TookOver means that the latest rotation had switched keys before its ID took it over. The key that
 	// signed when it was asked for therefore stays, and replacing that takes a rotation under another ID.
 	TookOver bool
@@ -80,14 +88,14 @@ type Step struct {
 func publicStep(s record.Step) Step {
 	step := Step{
 		Name: s.Name, Kind: Kind(s.Kind), Action: Action(s.Action), Reason: Reason(s.Reason), Detail: s.Detail,
-		Pending: s.Pending, ChangedKeys: s.ChangedKeys,
+		Pending: s.Pending, Held: s.Held, HeldUntil: record.Time(s.HeldUntil), ChangedKeys: s.ChangedKeys,
 	}
 	if s.Err != nil {
 		step.Err = publicError(s.Err)
 	}
 	if r := s.Record; r != nil {
 		step.NotAfter, step.Due = record.Time(r.NotAfter), record.Time(r.Due)
-		step.TookOver = r.Rotation.Late
+		step.TookOver, step.FormerCA = r.Rotation.Late, r.FormerCA
 		if r.Rotation.UnderWay() {
 			step.Phase = Phase(r.Rotation.Phase)
 		}
@@ -135,10 +143,20 @@ func (p *Plan) String() string {
 		if s.Phase != "" && s.Action != ActionRotate {
 			notes = append(notes, "in phase "+string(s.Phase))
 		}
-		note := strings.Join(append(notes, pendingNote(s.Pending)...), "; ")
+		note := strings.Join(slices.Concat(notes, heldNote(s.Held, s.HeldUntil), pendingNote(s.Pending)), "; ")
 		rows = append(rows, []string{s.Name, string(s.Action), string(s.Reason), date(s.NotAfter), note})
 	}
 	return table(rows)
+}
+
+func heldNote(held string, until time.Time) []string {
+	switch {
+	case held == "":
+		return nil
+	case until.IsZero():
+		return []string{"held: " + held}
+	}
+	return []string{"held until " + date(until) + " at the latest: " + held}
 }
 
 func pendingNote(pending string) []string {

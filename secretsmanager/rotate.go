@@ -34,7 +34,8 @@ const (
 
 // Rotation asks for one phase of the rotation of some secrets.
 //
-// CAs, signing keys, SSH keys, encryption keys and static tokens go through the phases. Any other
+// CAs, signing keys, SSH keys, encryption keys, static tokens and certificates that are moving to
+// another CA go through the phases. Any other
 // secret has no overlap: it is replaced in one step, at PhaseSwitch, at PhaseDone or if Immediate,
 // once for each ID. That is also how to force the reissue of a leaf.
 type Rotation struct {
@@ -67,6 +68,7 @@ type Rotation struct {
 //
 // If the request cannot be carried out for one of the names, nothing is written, and the error
 // wraps [ErrRefused], or [ErrLagging] if a dependant has not caught up with the last phase.
+// If a [Gate] holds it, the rest of the pass is done, and the error wraps [ErrHeld].
 // After any other error or a crash, repeat the call.
 func (m *Manager) Rotate(ctx context.Context, rotation Rotation, specs ...Spec) (*Result, error) {
 	return m.rotate(ctx, rotation, specs, false)

@@ -108,7 +108,8 @@ func TestPhasesThatAreNotNeighboursDoNot(t *testing.T) {
 	}
 	for _, pair := range [][2]int{{0, 2}, {3, 1}, {3, 0}} {
 		for name, err := range accepts(t, states[pair[0]], states[pair[1]], r.clock.Now()) {
-			require.Error(t, err, "%s: state %d accepts state %d", name, pair[0], pair[1])
+			crossSigned := pair[1] == 2 && (name == "ca" || name == "sub")
+			require.Equal(t, crossSigned, err == nil, "%s: state %d accepts state %d", name, pair[0], pair[1])
 		}
 	}
 	bundle := certsOf(t, states[1].Data("ca-bundle")["ca.crt"])

@@ -75,6 +75,7 @@ const (
 	DataCAKey            = kinds.DataCAKey
 	DataBundle           = kinds.DataBundle
 	DataChain            = kinds.DataChain
+	DataCross            = kinds.DataCross
 	DataKubeconfig       = kinds.DataKubeconfig
 	DataToken            = kinds.DataToken
 	DataSigningKey       = kinds.DataSigningKey

@@ -30,6 +30,17 @@ type CASpec struct {
 	// IncludeAncestors adds the CAs above an intermediate to its bundle, as OpenSSL's verifiers need.
 	// Such a bundle also admits the clients of every sibling CA.
 	IncludeAncestors bool
+	// SkipCrossSigning keeps the old CA from signing a certificate for the new key at PhaseSwitch. By
+	// default that certificate is in cross.crt until PhaseDone, and each leaf carries it after its own, so
+	// that a verifier which has missed PhaseTrust still accepts the leaf.
+	SkipCrossSigning bool
+	// SplitFrom names the CA whose duty this one takes over. If that one is in use when this one is made,
+	// this one starts in PhaseTrust of a rotation away from it: it signs with that CA's key, and its
+	// bundle has both. Finish that rotation like any other.
+	SplitFrom string
+	// Absorbs names the CAs whose duty this one takes back. Its bundle also has such a CA for as long as
+	// stored certificates are moving from it.
+	Absorbs []string
 	// MaxPathLen, PermittedNames and ExcludedNames are as in [pki.CARequest].
 	MaxPathLen                    *int
 	PermittedNames, ExcludedNames []string
@@ -62,7 +73,9 @@ func (s BundleSpec) compile() (*kinds.Spec, error) { return kinds.Compile(kinds.
 // Its Secret has tls.crt (with any intermediates), tls.key, and ca.crt (the bundle to trust).
 type CertificateSpec struct {
 	Name string
-	// CA names the issuer.
+	// CA names the issuer. If it changes, the certificate moves through the phases: the former CA signs
+	// it until [Manager.Rotate] takes it to PhaseSwitch, and stays in every bundle and ca.crt that had it
+	// until PhaseDone.
 	CA string
 	// TrustCA names the CA whose bundle goes into ca.crt, if the peers have another than CA.
 	TrustCA string

@@ -3,6 +3,7 @@ package secretsmanager
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -38,6 +39,12 @@ type Status struct {
 	// Phase and RotationID are those of the latest rotation. One that the clock started has no ID.
 	Phase      Phase
 	RotationID string
+	// PhaseSince is when that phase was entered, and KeySince when the present key began to be used.
+	PhaseSince, KeySince time.Time
+	// Held, HeldUntil and FormerCA are as in [Step].
+	Held      string
+	HeldUntil time.Time
+	FormerCA  string
 	// Pending is as in [Step].
 	Pending string
 	// Retired counts the keys that [Retired] returns.
@@ -94,6 +101,8 @@ func statusOf(r *record.Record, fault error, now time.Time) Status {
 		s.Inputs[name] = Version(version)
 	}
 	s.Phase, s.RotationID = Phase(r.Rotation.Phase), r.Rotation.ID
+	s.PhaseSince, s.KeySince = record.Time(r.Rotation.Since), record.Time(generations.KeySince(r))
+	s.Held, s.HeldUntil, s.FormerCA = r.Held, record.Time(r.HeldUntil), r.FormerCA
 	s.Pending, s.Retired = r.Pending, generations.CountRetired(r)
 	if s.Err != nil {
 		return s // The dates may be those of other bytes.
@@ -116,7 +125,7 @@ func (inv Inventory) String() string {
 		}
 		rows = append(rows, []string{
 			s.Name, cmp.Or(string(s.Kind), "-"), cmp.Or(s.Issuer, "-"), date(s.NotAfter), date(s.RenewAt), cmp.Or(string(s.Phase), "-"),
-			strings.Join(append(notes, pendingNote(s.Pending)...), "; "),
+			strings.Join(slices.Concat(notes, heldNote(s.Held, s.HeldUntil), pendingNote(s.Pending)), "; "),
 		})
 	}
 	return table(rows)

@@ -26,9 +26,9 @@ func TestRolloutOfRotations(t *testing.T) {
 		want   [3]string // at trust, switch and done
 	}{
 		{root: "ca", want: [3]string{
-			"controller-manager scheduler kubelet | apiserver", "apiserver controller-manager scheduler kubelet |", "controller-manager scheduler kubelet | apiserver",
+			"controller-manager scheduler kubelet | apiserver", "apiserver controller-manager scheduler kubelet |", "apiserver controller-manager scheduler kubelet |",
 		}},
-		{root: "front-proxy-ca", want: [3]string{"| apiserver", "apiserver |", "| apiserver"}},
+		{root: "front-proxy-ca", want: [3]string{"| apiserver", "apiserver |", "apiserver |"}},
 		{root: "etcd-ca", want: always("etcd apiserver |")},
 		{root: "service-account-key", want: [3]string{"apiserver |", "apiserver controller-manager |", "apiserver |"}},
 		{root: "encryption-key", want: always("| apiserver")},
@@ -37,10 +37,10 @@ func TestRolloutOfRotations(t *testing.T) {
 		{vpn, "ca-vpn", always("apiserver vpn-seed vpn-shoot |")},
 		{split, "etcd-peer-ca", always("etcd |")},
 		{split, "kubelet-ca", [3]string{"apiserver kubelet |", "apiserver kubelet | controller-manager", "apiserver kubelet |"}},
-		{split, "client-ca", [3]string{"| apiserver", "controller-manager scheduler kubelet | apiserver", "| apiserver"}},
-		{split, "ca", [3]string{"controller-manager scheduler kubelet |", "controller-manager scheduler kubelet | apiserver", "controller-manager scheduler kubelet |"}},
+		{split, "client-ca", [3]string{"| apiserver", "controller-manager scheduler kubelet | apiserver", "controller-manager scheduler kubelet | apiserver"}},
+		{split, "ca", [3]string{"controller-manager scheduler kubelet |", "controller-manager scheduler kubelet | apiserver", "controller-manager scheduler kubelet | apiserver"}},
 		{openShiftConfig(), "admin-ca", always("| apiserver")},
-		{gardenerConfig(), "konnectivity-ca", [3]string{"konnectivity-server |", "konnectivity-server apiserver |", "konnectivity-server |"}},
+		{gardenerConfig(), "konnectivity-ca", [3]string{"konnectivity-server |", "konnectivity-server apiserver |", "konnectivity-server apiserver |"}},
 	} {
 		cp := controlplanetest.New(t, c.config)
 		for i, to := range []secretsmanager.Phase{secretsmanager.PhaseTrust, secretsmanager.PhaseSwitch, secretsmanager.PhaseDone} {

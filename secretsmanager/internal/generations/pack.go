@@ -136,3 +136,21 @@ func (k *Keyring[P]) KeepRemains(old *record.Record, keepKeys bool) {
 		k.Add(&Generation[P]{Data: remains}, record.Retired)
 	}
 }
+
+// KeySince returns when the current key of a record began to be used, or zero if it does not say.
+func KeySince(r *record.Record) int64 {
+	i := slices.IndexFunc(r.Generations, func(g record.Generation) bool { return g.Role == record.Current })
+	switched := r.Rotation.Phase == record.Switch || r.Rotation.Phase == record.Done
+	// The first version noted no such time, so its records get the nearest that they have.
+	switch {
+	case i < 0:
+		return 0
+	case r.Generations[i].Since != 0:
+		return r.Generations[i].Since
+	case switched:
+		return r.Rotation.Since
+	case r.NotBefore != 0 || r.Secret.CreationTimestamp.IsZero():
+		return r.NotBefore
+	}
+	return r.Secret.CreationTimestamp.Unix()
+}

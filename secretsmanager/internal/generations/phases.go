@@ -94,6 +94,7 @@ func (k *Keyring[P]) Enter(phase record.Phase, now int64, keepKeys bool) {
 	if switches && k.First(record.Next) != nil {
 		k.changeRole(record.Current, record.Previous)
 		k.changeRole(record.Next, record.Current)
+		k.Current().Since = now
 	}
 	switch phase {
 	case record.Done:

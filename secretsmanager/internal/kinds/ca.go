@@ -33,6 +33,9 @@ type CA struct {
 	Key                           pki.KeyAlgorithm
 	Parent                        string
 	IncludeAncestors              bool
+	SkipCrossSigning              bool
+	SplitFrom                     string
+	Absorbs                       []string
 	MaxPathLen                    *int
 	PermittedNames, ExcludedNames []string
 	Labels                        map[string]string
@@ -50,7 +53,13 @@ func (s CA) Compile() (*Spec, error) {
 	if err != nil {
 		return nil, err
 	}
-	a := &authority{req: req, named: s.CommonName != "", parent: s.Parent, ancestors: s.IncludeAncestors}
+	if err := s.checkRelatives(); err != nil {
+		return nil, err
+	}
+	a := &authority{
+		req: req, named: s.CommonName != "", parent: s.Parent, ancestors: s.IncludeAncestors,
+		skipCross: s.SkipCrossSigning, splitFrom: s.SplitFrom, absorbs: s.Absorbs,
+	}
 	spec := newSpec(s.Name, KindCA, s.Labels, a.logic())
 	spec.Key = cmp.Or(req.Key, pki.ECDSAP256)
 	spec.Companion = bundleOf(s.Name, s.Labels)
@@ -64,6 +73,31 @@ func (s CA) Compile() (*Spec, error) {
 		Number(int64(req.Validity)).Number(int64(pathLen)).Flag(a.named).Flag(a.ancestors))
 }
 
+// checkRelatives validates the fields that act only when something moves, and so are not in the spec's hash.
+func (s CA) checkRelatives() error {
+	if len(s.Absorbs) > maxNeeds {
+		return fmt.Errorf("field Absorbs: has %d entries, over the limit of %d", len(s.Absorbs), maxNeeds)
+	}
+	check := func(field, name string) error {
+		if name == s.Name {
+			return fmt.Errorf("field %s: names the CA itself", field)
+		}
+		if err := CheckName(name); err != nil {
+			return fmt.Errorf("field %s: %w", field, err)
+		}
+		return nil
+	}
+	for _, name := range s.Absorbs {
+		if err := check("Absorbs", name); err != nil {
+			return err
+		}
+	}
+	if s.SplitFrom == "" {
+		return nil
+	}
+	return check("SplitFrom", s.SplitFrom)
+}
+
 type (
 	caKeyring    = keyring[*pki.CA]
 	caGeneration = generation[*pki.CA]
@@ -75,6 +109,9 @@ type authority struct {
 	named     bool // The spec sets a common name.
 	parent    string
 	ancestors bool
+	skipCross bool
+	splitFrom string
+	absorbs   []string
 }
 
 type caLogic struct {
@@ -86,9 +123,9 @@ func (a *authority) logic() caLogic {
 	return caLogic{rotating: rotating[*pki.CA]{keyKind: a, privateKey: DataCAKey}, authority: a}
 }
 
-func (*authority) currentKeys() []string { return []string{DataCACert, DataCAKey, DataChain} }
+func (*authority) CurrentKeys() []string { return []string{DataCACert, DataCAKey, DataChain} }
 
-func (a *authority) generate(k *caKeyring, in *Situation, tools *Tools) (*caGeneration, error) {
+func (a *authority) Generate(k *caKeyring, in *Situation, tools *Tools) (*caGeneration, error) {
 	req := a.req
 	entry := record.Generation{Parent: a.parent}
 	if old := k.Current(); old != nil {
@@ -150,7 +187,7 @@ func constraintsOf(cert *x509.Certificate) (permitted, excluded []string) {
 	return names(cert.PermittedDNSDomains, cert.PermittedIPRanges), names(cert.ExcludedDNSDomains, cert.ExcludedIPRanges)
 }
 
-func (*authority) open(g *caGeneration, in *Situation) error {
+func (*authority) Open(g *caGeneration, in *Situation) error {
 	if g.Role == record.Trusted {
 		return openTrusted(g)
 	}
@@ -168,7 +205,11 @@ func holdsKey(g *caGeneration) bool {
 
 // setCA puts a CA into a generation, in the one spelling that we store.
 func setCA(g *caGeneration, ca *pki.CA, withKey bool) (err error) {
+	successor := g.Data[dataSuccessor]
 	g.Payload, g.Data = ca, record.Data{DataCACert: ca.CertPEM()}
+	if successor != nil {
+		g.Data[dataSuccessor] = successor
+	}
 	chain := ca.ChainPEM()
 	if !bytes.Equal(chain, g.Data[DataCACert]) {
 		g.Data[DataChain] = chain
@@ -182,7 +223,7 @@ func setCA(g *caGeneration, ca *pki.CA, withKey bool) (err error) {
 	return err
 }
 
-func (a *authority) derive(k *caKeyring, in *Situation) (record.Data, record.Facts, error) {
+func (a *authority) Derive(k *caKeyring, in *Situation) (record.Data, record.Facts, error) {
 	var own, above []byte
 	for _, g := range k.Accepted() {
 		cert := g.Data[DataCACert]
@@ -192,18 +233,25 @@ func (a *authority) derive(k *caKeyring, in *Situation) (record.Data, record.Fac
 			above = slices.Concat(above, parent.Get(DataBundle), parent.Get(dataAncestors))
 		}
 	}
-	data := record.Data{DataBundle: own}
+	data := record.Data{}
+	var err error
 	if len(above) > 0 {
-		ancestors, err := joinCertificates(above)
-		if err != nil {
+		if data[dataAncestors], err = joinCertificates(above); err != nil {
 			return nil, record.Facts{}, err
 		}
-		data[dataAncestors] = ancestors
-		if a.showsAncestors(k) {
-			if data[DataBundle], err = joinCertificates(slices.Concat(own, ancestors)); err != nil {
-				return nil, record.Facts{}, err
-			}
+	}
+	further := guestTrust(k, in)
+	if a.showsAncestors(k) {
+		further = slices.Concat(data[dataAncestors], further)
+	}
+	data[DataBundle] = own
+	if len(further) > 0 {
+		if data[DataBundle], err = joinCertificates(slices.Concat(own, further)); err != nil {
+			return nil, record.Facts{}, err
 		}
+	}
+	if cross := a.crossCertificates(k, in); len(cross) > 0 {
+		data[DataCross] = cross
 	}
 	signer := k.Current().Payload
 	facts := validity(signer.X509().NotBefore, signer.NotAfter())

@@ -12,10 +12,10 @@ import (
 	"github.com/planekeys/planekeys/secretsmanager/internal/record"
 )
 
-// split takes ca.crt and ca.key, or a TLS pair. All in bundle.crt stays trusted. So does all in a
+// Split takes ca.crt and ca.key, or a TLS pair. All in bundle.crt stays trusted. So does all in a
 // ca.crt that holds more than the signer's chain, since that is a trust bundle. A mere chain is not,
 // because trusting an ancestor admits the clients of every sibling CA.
-func (a *authority) split(data record.Data, in *Situation) (first record.Data, others []record.Data, err error) {
+func (a *authority) Split(data record.Data, in *Situation) (first record.Data, others []record.Data, err error) {
 	certKey, keyKey := DataCACert, DataCAKey
 	if len(data[DataCAKey]) == 0 && len(data[dataLeafCert]) > 0 {
 		certKey, keyKey = dataLeafCert, dataLeafKey
@@ -31,7 +31,7 @@ func (a *authority) split(data record.Data, in *Situation) (first record.Data, o
 	if len(data[keyKey]) > 0 {
 		g.Data[DataCAKey] = data[keyKey]
 	}
-	if err := a.open(g, in); err != nil {
+	if err := a.Open(g, in); err != nil {
 		return nil, nil, err
 	}
 	anchorKeys := []string{DataBundle}
@@ -63,13 +63,13 @@ func certificatesIn(data record.Data, keys ...string) (certs []*x509.Certificate
 	return certs, nil
 }
 
-func (*authority) expired(g *caGeneration, in *Situation) bool { return in.Now.Unix() >= expiry(g) }
+func (*authority) Expired(g *caGeneration, in *Situation) bool { return in.Now.Unix() >= expiry(g) }
 
-func (*authority) sameCertificate(a, b *caGeneration) bool {
+func (*authority) SameCertificate(a, b *caGeneration) bool {
 	return bytes.Equal(a.Data[DataCACert], b.Data[DataCACert])
 }
 
-func (*authority) adopt(g *caGeneration) {
+func (*authority) Adopt(g *caGeneration) {
 	g.Lifetime = int64(lifetimeOf(g.Payload.X509()) / time.Second)
 }
 
@@ -91,7 +91,7 @@ func inheritedLifetime(g *caGeneration) time.Duration {
 	return time.Duration(g.Lifetime) * time.Second
 }
 
-func (*authority) complete(stored, offered *caGeneration) string {
+func (*authority) Complete(stored, offered *caGeneration) string {
 	if !sameSubject(stored, offered) {
 		return ""
 	}

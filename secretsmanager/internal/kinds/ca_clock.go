@@ -31,8 +31,11 @@ func renewAt(g *caGeneration) int64 {
 // replaceable reports whether the generation is a CA that we may replace unasked.
 func replaceable(g *caGeneration) bool { return holdsKey(g) && g.Payload.SelfSigned() }
 
-// maintain keeps a CA from running into its expiry.
-func (a *authority) maintain(k *caKeyring, in *Situation) (*change, error) {
+// Maintain keeps a CA from running into its expiry.
+func (a *authority) Maintain(k *caKeyring, in *Situation) (*change, error) {
+	if c := a.followLender(k, in); c != nil {
+		return c, nil
+	}
 	if c, err := a.followParent(k, in); c != nil || err != nil {
 		return c, err
 	}
@@ -82,14 +85,21 @@ func (c caClock) atDeadline() *change {
 			return &change{Decision: Decision{Warning: fmt.Errorf("CA %q %w before it expires at %s: %w",
 				c.in.Spec.Name, outcome.ErrDue, record.Timestamp(expiry(c.keyring.Current())), err)}}
 		}
-		return c.enter(outcome.Due, record.Switch)
+		step := c.enter(outcome.Due, record.Switch)
+		step.gatedPhase = record.Switch
+		signBeforeSwitch(step, c.authority, c.keyring, c.in)
+		return step
 	case !c.keyring.Rotation.UnderWay():
 		return c.begin(outcome.Due, record.Trust, "enters trust by the clock")
 	}
 	old := c.keyring.With(record.Previous)
-	expired := c.expiredAmong(old)
-	if len(expired) == 0 || len(expired) == len(old) {
+	switch len(c.expiredAmong(old)) {
+	case len(old):
 		return c.enter(outcome.Due, record.Done)
+	case 0:
+		step := c.enter(outcome.Due, record.Done)
+		step.gatedPhase = record.Done
+		return step
 	}
 	return c.dropExpired()
 }
@@ -138,7 +148,7 @@ func (c caClock) enter(reason outcome.Reason, phase record.Phase) *change {
 
 func (c caClock) begin(reason outcome.Reason, phase record.Phase, detail string) *change {
 	step := c.step(reason, detail, func(tools *Tools) error {
-		successor, err := c.generate(c.keyring, c.in, tools)
+		successor, err := c.Generate(c.keyring, c.in, tools)
 		if err == nil {
 			c.keyring.Begin(record.Rotation{Phase: phase}, successor, c.now, true)
 		}
@@ -169,7 +179,15 @@ func deadline(k *caKeyring) int64 {
 	return end
 }
 
-// due returns the time at which maintain next has something to do.
+func (*authority) LastHold(k *caKeyring) int64 {
+	end := expiry(k.Current())
+	for _, g := range k.With(record.Previous) {
+		end = min(end, expiry(g))
+	}
+	return end
+}
+
+// due returns the time at which Maintain next has something to do.
 func (a *authority) due(k *caKeyring, in *Situation) int64 {
 	due := deadline(k)
 	for _, g := range k.With(record.Trusted) {

@@ -36,7 +36,7 @@ func (a *authority) followParent(k *caKeyring, in *Situation) (*change, error) {
 		case offline && signedBy(g.Payload.X509(), parent.X509()):
 			// Below an offline parent it serves until it expires, as one that someone else issued.
 			g.Data[DataChain] = chain
-			if err := a.open(g, in); err != nil {
+			if err := a.Open(g, in); err != nil {
 				return nil, err
 			}
 		case !bytes.Equal(g.Data[DataChain], chain):
@@ -59,11 +59,11 @@ func (a *authority) followParent(k *caKeyring, in *Situation) (*change, error) {
 // children returns the generations that the spec's parent answers for.
 func (a *authority) children(k *caKeyring, parent *record.Record, in *Situation) (children []*caGeneration) {
 	for _, g := range k.With(record.Current, record.Next, record.Previous) {
-		adoptedWithParent := g.Parent == "" && !g.Payload.SelfSigned() && parent != nil && bundleAccepts(parent, g.Payload.X509())
+		adoptedWithParent := g.Parent == "" && g.Lender == "" && !g.Payload.SelfSigned() && parent != nil && bundleAccepts(parent, g.Payload.X509())
 		if adoptedWithParent {
 			g.Parent = a.parent
 		}
-		finished := g.Role == record.Previous && a.expired(g, in)
+		finished := g.Role == record.Previous && a.Expired(g, in)
 		if g.Parent == a.parent && !finished {
 			children = append(children, g)
 		}
@@ -93,25 +93,33 @@ func (a *authority) resign(stale []*caGeneration, parent *pki.CA, in *Situation)
 	return nil
 }
 
-// forecast is for an intermediate whose parent is about to change.
+// forecast is for a CA whose parent, lender or guest is about to change.
 func (l caLogic) forecast(in *Situation) Decision {
 	d := l.Decide(in)
 	if in.Own == nil {
 		return d
 	}
 	k, err := l.read(in)
-	if err != nil || len(l.authority.children(k, in.input("Parent"), in)) == 0 {
+	if err != nil {
 		return d
 	}
-	d.Content = nil // Its ancestors are about to change.
 	parent := in.coming("Parent")
+	followsParent := parent != nil && len(l.authority.children(k, in.input("Parent"), in)) > 0
+	trustsOthers := slices.ContainsFunc(in.Coming, func(c *Coming) bool { return c != nil && c != parent })
+	if !followsParent && !trustsOthers {
+		return d
+	}
+	d.Content = nil // What it has from them is about to change.
+	resigned := followsParent && parent.changesSigner()
 	switch {
 	case d.Reason == outcome.Requested || errors.Is(d.Err, outcome.ErrRefused):
-		d.NewSigner = d.NewSigner || parent.changesSigner()
-	case parent.changesSigner():
-		d = Decision{Verdict: signerIsChanging(), NewSigner: true}
+		d.NewSigner = d.NewSigner || resigned
+	case resigned:
+		d = Decision{Verdict: signerIsChanging(), NewSigner: true, Awaits: d.Awaits, Advances: d.Advances}
+	case k.Current().Lender != "" && in.coming(fieldLender).changesSigner():
+		d = Decision{Verdict: followsLender(k.Current().Lender), NewSigner: true}
 	case d.Action == "":
-		d.SameTrust = in.Own.Intact() && !l.authority.showsAncestors(k)
+		d.SameTrust = in.Own.Intact() && !l.authority.showsAncestors(k) && !trustsOthers
 	}
 	return d
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/planekeys/planekeys/secretsmanager/internal/record"
 )
 
-func (a *authority) checkSuccessor(k *caKeyring, successor *caGeneration, in *Situation) error {
+func (a *authority) CheckSuccessor(k *caKeyring, successor *caGeneration, in *Situation) error {
 	signer := k.Current()
 	if successor == nil {
 		return a.checkCanMakeSuccessor(signer, in)
@@ -34,7 +34,7 @@ func checkCanTakeOver(signer, successor *caGeneration, in *Situation) error {
 	return nil
 }
 
-func (*authority) checkStep(k *caKeyring, to record.Phase, in *Situation) error {
+func (*authority) CheckStep(k *caKeyring, to record.Phase, in *Situation) error {
 	signer := k.Current()
 	if to == record.Switch {
 		if err := checkCanTakeOver(signer, k.Newest(), in); err != nil {

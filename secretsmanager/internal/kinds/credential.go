@@ -32,6 +32,11 @@ type credential struct {
 	tokenUser string
 	config    *kubeconfig.Config
 	dataKey   string
+
+	// These are set only for one decision during a move to another CA.
+	rotation    record.Rotation
+	underFormer bool
+	reissue     bool
 }
 
 func credentialKeys() []string {
@@ -41,10 +46,17 @@ func credentialKeys() []string {
 }
 
 func (c *credential) Decide(in *Situation) Decision {
+	if in.Own != nil && in.input(fieldFormerCA) != nil {
+		return c.decideMove(in)
+	}
+	return c.decide(in)
+}
+
+func (c *credential) decide(in *Situation) Decision {
 	if c.request == nil {
 		return stays(c.assemble(in, nil, nil))
 	}
-	ca, err := SignerOf(in.input("CA"), in.Signers)
+	ca, err := SignerOf(in.input(c.issuerField()), in.Signers)
 	if err != nil {
 		return fail(err)
 	}
@@ -55,7 +67,7 @@ func (c *credential) Decide(in *Situation) Decision {
 	case why == nil:
 		return stays(c.assemble(in, ca, cert))
 	}
-	if err := checkCanSign(in.input("CA"), in); err != nil {
+	if err := checkCanSign(in.input(c.issuerField()), in); err != nil {
 		return c.cannotIssue(in, ca, *why, err)
 	}
 	req := *c.request
@@ -77,6 +89,9 @@ func (c *credential) Decide(in *Situation) Decision {
 func (c *credential) examine(in *Situation, ca *pki.CA) (*pki.Certificate, *outcome.Verdict, error) {
 	if why, err := in.replacement(); why != nil || err != nil {
 		return nil, why, err
+	}
+	if c.reissue {
+		return nil, new(onRequest("is replaced at once").Verdict), nil
 	}
 	if in.Own.Get(dataLeafCert) == nil && in.Own.Get(dataLeafKey) == nil {
 		return nil, new(outcome.Because(outcome.Renew, outcome.Missing, "it has no certificate")), nil
@@ -119,23 +134,35 @@ func (c *credential) cannotIssue(in *Situation, ca *pki.CA, why outcome.Verdict,
 }
 
 func (c *credential) forecast(in *Situation) Decision {
-	if c.request != nil && in.coming("CA").changesSigner() {
+	moving := in.Own != nil && in.Spec.nameIn(fieldFormerCA) != ""
+	if moving && slices.Contains(in.Inputs, nil) {
+		return Decision{Verdict: entersMove(in)} // Its new CA is yet to be made.
+	}
+	issuer := "CA"
+	if moving && in.Own.Rotation.Phase != record.Switch {
+		issuer = fieldFormerCA
+	}
+	if c.request != nil && in.coming(issuer).changesSigner() {
 		_, why, err := c.examine(in, nil)
 		if err != nil {
 			return fail(err)
 		}
 		return Decision{Verdict: *why, TakesKey: true}
 	}
-	trusted := "CA"
-	if slices.ContainsFunc(in.Spec.Needs, func(need Need) bool { return need.Field == "TrustCA" }) {
-		trusted = "TrustCA"
+	dataChanges := in.coming("Tokens").changesSigner() || in.coming("BasicAuth").changesSigner()
+	trusted := cmp.Or(in.Spec.nameIn("TrustCA"), in.Spec.nameIn("CA"))
+	for i, need := range in.Spec.Needs {
+		isTrusted := need.kept || need.Name == trusted
+		dataChanges = dataChanges || (isTrusted && in.Coming[i].changesTrust())
 	}
-	dataChanges := in.coming(trusted).changesTrust() || in.coming("Tokens").changesSigner() || in.coming("BasicAuth").changesSigner()
 	d := c.Decide(in)
 	// The old inputs can fail where the new ones will not, as with a user who is about to get a token.
 	assemblyFailed := d.Err != nil && !errors.Is(d.Err, outcome.ErrRefused) && !errors.Is(d.Err, errNoSigner)
-	if assemblyFailed || (dataChanges && d.Content != nil) {
+	if assemblyFailed {
 		return Decision{}
+	}
+	if dataChanges {
+		d.Content = nil
 	}
 	return d
 }
@@ -179,12 +206,20 @@ func (c *credential) assemble(in *Situation, ca *pki.CA, cert *pki.Certificate) 
 		if user.KeyPEM, err = cert.KeyPEM(); err != nil {
 			return nil, err
 		}
-		user.CertPEM = cert.CertPEM()
-		out.Data[dataLeafCert], out.Data[dataLeafKey] = user.CertPEM, user.KeyPEM
 		out.Facts = leafFacts(ca, cert)
+		if user.CertPEM, out.Cross, err = withCross(cert, in.input(c.issuerField()), in.Own); err != nil {
+			return nil, err
+		}
+		out.Data[dataLeafCert], out.Data[dataLeafKey] = user.CertPEM, user.KeyPEM
 	}
+	c.noteMove(&out.Facts, in)
 	if trust := cmp.Or(in.input("TrustCA"), in.input("CA")); trust != nil {
 		out.Data[DataCACert] = trust.Get(DataBundle)
+		if kept := in.keptTrust(); len(kept) > 0 {
+			if out.Data[DataCACert], err = joinCertificates(slices.Concat(trust.Get(DataBundle), kept)); err != nil {
+				return nil, err
+			}
+		}
 	}
 	if tokens := in.input("Tokens"); tokens != nil {
 		if user.Token, err = TokenOf(tokens, c.tokenUser); err != nil {

@@ -25,6 +25,8 @@ type Situation struct {
 	Coming  []*Coming
 	Request *generations.Request
 	Signers []crypto.Signer
+	// Gate is nil if the manager has none.
+	Gate *Gate
 }
 
 // input returns the record that a field of the spec names, or nil.
@@ -53,8 +55,12 @@ type Decision struct {
 	SameTrust bool
 	// Warning is an error that does not keep the secret or its dependants from being used.
 	Warning error
-	// Advances means that a rotation moves on, which needs all dependants to be up to date.
+	// SignsLike is set for a CA that starts from nothing and yet signs with the key of that record.
+	SignsLike *record.Record
+	// Advances means that a request moves a rotation on, which needs all dependants to be up to date.
 	Advances bool
+	// Awaits is the phase that the secret would enter if the gate were open.
+	Awaits record.Phase
 }
 
 // Tools is what a decision's Make may use.

@@ -75,17 +75,17 @@ type encryption struct {
 	resources []string
 }
 
-func (encryption) currentKeys() []string { return []string{dataEncryptionKey} }
+func (encryption) CurrentKeys() []string { return []string{dataEncryptionKey} }
 
 func encrypts(entry encryptionconfig.Entry) bool { return entry.Providers[0].Identity == nil }
 
-func (k encryption) generate(ring *keyring[encryptionconfig.Config], _ *Situation, _ *Tools) (*generation[encryptionconfig.Config], error) {
+func (k encryption) Generate(ring *keyring[encryptionconfig.Config], _ *Situation, _ *Tools) (*generation[encryptionconfig.Config], error) {
 	file, err := k.newConfig(ring).YAML()
 	if err != nil {
 		return nil, err
 	}
 	g := &generation[encryptionconfig.Config]{Data: record.Data{dataEncryptionKey: file}}
-	return g, k.open(g, nil)
+	return g, k.Open(g, nil)
 }
 
 // newConfig returns a configuration with a new key.
@@ -113,11 +113,11 @@ func (k encryption) newConfig(ring *keyring[encryptionconfig.Config]) encryption
 
 func encryptionKeyHashes(file []byte) ([]string, error) {
 	g := &generation[encryptionconfig.Config]{Data: record.Data{dataEncryptionKey: file}}
-	err := encryption{}.open(g, nil)
+	err := encryption{}.Open(g, nil)
 	return g.Hashes, err
 }
 
-func (encryption) open(g *generation[encryptionconfig.Config], _ *Situation) (err error) {
+func (encryption) Open(g *generation[encryptionconfig.Config], _ *Situation) (err error) {
 	if g.Payload, err = encryptionconfig.ParseStored(g.Data[dataEncryptionKey]); err != nil {
 		return err
 	}
@@ -128,7 +128,7 @@ func (encryption) open(g *generation[encryptionconfig.Config], _ *Situation) (er
 	return nil
 }
 
-func (k encryption) derive(ring *keyring[encryptionconfig.Config], _ *Situation) (record.Data, record.Facts, error) {
+func (k encryption) Derive(ring *keyring[encryptionconfig.Config], _ *Situation) (record.Data, record.Facts, error) {
 	file, err := encryptionconfig.MergedFile(acceptedConfigs(ring)...)
 
 	var encrypted []string
@@ -155,12 +155,12 @@ func acceptedConfigs(ring *keyring[encryptionconfig.Config]) (configs []encrypti
 	return configs
 }
 
-func (encryption) derivedKeyHashes(own *record.Record) []string {
+func (encryption) DerivedKeyHashes(own *record.Record) []string {
 	hashes, _ := encryptionKeyHashes(own.Get(DataEncryptionConfig)) // An unreadable file is written again.
 	return hashes
 }
 
-func (k encryption) split(data record.Data, _ *Situation) (record.Data, []record.Data, error) {
+func (k encryption) Split(data record.Data, _ *Situation) (record.Data, []record.Data, error) {
 	file, err := firstOf(data, DataEncryptionConfig, dataEncryptionKey)
 	if err != nil {
 		return nil, nil, err
@@ -180,7 +180,7 @@ func (k encryption) split(data record.Data, _ *Situation) (record.Data, []record
 	return record.Data{dataEncryptionKey: file}, nil, err
 }
 
-func (k encryption) checkSuccessor(ring *keyring[encryptionconfig.Config], successor *generation[encryptionconfig.Config], in *Situation) error {
+func (k encryption) CheckSuccessor(ring *keyring[encryptionconfig.Config], successor *generation[encryptionconfig.Config], in *Situation) error {
 	if successor == nil {
 		usesKMS := func(entry encryptionconfig.Entry) bool { return entry.Providers[0].KMS != nil }
 		if k.provider == "" && slices.ContainsFunc(ring.Current().Payload.Entries, usesKMS) {

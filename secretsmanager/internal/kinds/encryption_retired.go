@@ -40,8 +40,8 @@ func formOf(file []byte) (form, encryptionconfig.Key, bool) {
 	return blank, key, bytes.Equal(blank.with(key), file)
 }
 
-// shorten keeps one whole file of each form among the retired generations.
-func (encryption) shorten(retired []*generation[encryptionconfig.Config]) {
+// Shorten keeps one whole file of each form among the retired generations.
+func (encryption) Shorten(retired []*generation[encryptionconfig.Config]) {
 	kept := map[string]bool{}
 	for _, g := range retired {
 		blank, key, ok := formOf(g.Data[dataEncryptionKey])
@@ -62,7 +62,7 @@ func readShortKey(value []byte) (key encryptionconfig.Key, formHash string) {
 	return key, formHash
 }
 
-// wholeEncryptionKeys undoes shorten. It goes by the ends of the data keys, since the remains of a
+// wholeEncryptionKeys undoes Shorten. It goes by the ends of the data keys, since the remains of a
 // damaged record are one generation whose data keys still have their prefixes. A short key whose
 // form is lost stays as it is.
 func wholeEncryptionKeys(retired []record.Data) {

@@ -78,7 +78,7 @@ func (k keyPair) names() (private, public string) {
 	return DataSigningKey, DataPublicKeys
 }
 
-func (k keyPair) currentKeys() []string {
+func (k keyPair) CurrentKeys() []string {
 	private, _ := k.names()
 	return []string{private}
 }
@@ -136,7 +136,7 @@ func parseAuthorizedKeys(file []byte) ([]crypto.PublicKey, error) {
 	return keys, nil
 }
 
-func (k keyPair) generate(_ *keyring[crypto.PublicKey], _ *Situation, tools *Tools) (*generation[crypto.PublicKey], error) {
+func (k keyPair) Generate(_ *keyring[crypto.PublicKey], _ *Situation, tools *Tools) (*generation[crypto.PublicKey], error) {
 	key, err := tools.NewKey()
 	if err != nil {
 		return nil, err
@@ -149,7 +149,7 @@ func (k keyPair) generate(_ *keyring[crypto.PublicKey], _ *Situation, tools *Too
 	return g, err
 }
 
-func (k keyPair) open(g *generation[crypto.PublicKey], _ *Situation) (err error) {
+func (k keyPair) Open(g *generation[crypto.PublicKey], _ *Situation) (err error) {
 	private, public := k.names()
 	if _, has := g.Data[private]; has || !g.Role.OnlyVerifies() {
 		key, err := pki.ParsePrivateKey(g.Data[private])
@@ -171,7 +171,7 @@ func (k keyPair) open(g *generation[crypto.PublicKey], _ *Situation) (err error)
 	return err
 }
 
-func (k keyPair) derive(ring *keyring[crypto.PublicKey], _ *Situation) (record.Data, record.Facts, error) {
+func (k keyPair) Derive(ring *keyring[crypto.PublicKey], _ *Situation) (record.Data, record.Facts, error) {
 	_, public := k.names()
 	data := record.Data{}
 	for _, g := range ring.Accepted() {
@@ -189,8 +189,8 @@ func (k keyPair) derive(ring *keyring[crypto.PublicKey], _ *Situation) (record.D
 	return data, record.Facts{Pending: d.String()}, nil
 }
 
-// split takes a private key and, if there are any, the public keys that are accepted with it.
-func (k keyPair) split(data record.Data, _ *Situation) (first record.Data, others []record.Data, err error) {
+// Split takes a private key and, if there are any, the public keys that are accepted with it.
+func (k keyPair) Split(data record.Data, _ *Situation) (first record.Data, others []record.Data, err error) {
 	private, public := k.names()
 	pem, err := firstOf(data, private)
 	if err != nil {

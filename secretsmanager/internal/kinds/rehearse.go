@@ -32,7 +32,7 @@ func Rehearse(specs []*Spec, now time.Time) (err error) {
 		}
 		var issuer *standIn
 		for _, need := range spec.Needs {
-			if need.Signs {
+			if need.Signs && need.Field != fieldFormerCA {
 				issuer = standIns[need.Name]
 			}
 		}

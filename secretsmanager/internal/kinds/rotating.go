@@ -17,18 +17,19 @@ type (
 )
 
 // keyKind is what a kind that rotates in phases must supply. P is one key as the kind reads it.
-// Further abilities are optional interfaces, each next to the code that asks for it.
+// Further abilities are optional interfaces, each next to the code that asks for it. The methods of
+// these generic interfaces are exported, since linters take them for unused otherwise.
 type keyKind[P any] interface {
-	// currentKeys are the data keys of the current generation.
-	currentKeys() []string
-	// generate makes a generation, as open would leave it.
-	generate(k *keyring[P], in *Situation, tools *Tools) (*generation[P], error)
-	// split reads outside material as the generation that signs and others that are accepted.
-	split(data record.Data, in *Situation) (first record.Data, others []record.Data, err error)
-	// open checks a generation's data, and sets its payload and hashes.
-	open(g *generation[P], in *Situation) error
-	// derive returns the data that follows from the generations, and the facts.
-	derive(k *keyring[P], in *Situation) (record.Data, record.Facts, error)
+	// CurrentKeys are the data keys of the current generation.
+	CurrentKeys() []string
+	// Generate makes a generation, as Open would leave it.
+	Generate(k *keyring[P], in *Situation, tools *Tools) (*generation[P], error)
+	// Split reads outside material as the generation that signs and others that are accepted.
+	Split(data record.Data, in *Situation) (first record.Data, others []record.Data, err error)
+	// Open checks a generation's data, and sets its payload and hashes.
+	Open(g *generation[P], in *Situation) error
+	// Derive returns the data that follows from the generations, and the facts.
+	Derive(k *keyring[P], in *Situation) (record.Data, record.Facts, error)
 }
 
 // rotating is the logic of every kind that rotates in phases.
@@ -48,28 +49,35 @@ type change struct {
 	apply func(tools *Tools) error
 	// pure means that apply needs no tools, so that the decision can have its content at once.
 	pure bool
+	// gatedPhase is the phase that the change enters, if it must wait for the gate.
+	gatedPhase record.Phase
 }
 
 // maintained is implemented by the kinds that change their keyring unasked.
 type maintained[P any] interface {
-	// maintain returns what must be done now, or nil.
-	maintain(k *keyring[P], in *Situation) (*change, error)
+	// Maintain returns what must be done now, or nil.
+	Maintain(k *keyring[P], in *Situation) (*change, error)
+}
+
+// seeded is implemented by the kinds whose first generation may have a predecessor elsewhere.
+type seeded[P any] interface {
+	AfterCreation(k *keyring[P], in *Situation) error
 }
 
 // derivedKeys is implemented by the kinds whose derived data holds the keys themselves.
 type derivedKeys interface {
-	derivedKeyHashes(own *record.Record) []string
+	DerivedKeyHashes(own *record.Record) []string
 }
 
 // lenient is implemented by the kinds that adopt keys which they would otherwise take for damaged.
 type lenient[P any] interface {
-	// checkUnaltered is asked about each open generation of a record that someone else has changed.
-	checkUnaltered(g *generation[P], own *record.Record) error
+	// CheckUnaltered is asked about each open generation of a record that someone else has changed.
+	CheckUnaltered(g *generation[P], own *record.Record) error
 }
 
 // shortening is implemented by the kinds that can store retired keys in less room.
 type shortening[P any] interface {
-	shorten(retired []*generation[P])
+	Shorten(retired []*generation[P])
 }
 
 func (rotating[P]) CheckRequest(bool) error { return nil }
@@ -86,17 +94,34 @@ func (r rotating[P]) Decide(in *Situation) Decision {
 		return r.create(in, outcome.Because(outcome.Renew, outcome.Damaged, "%v", err))
 	}
 
-	c, err := r.requested(k, in)
-	if kind, ok := r.keyKind.(maintained[P]); ok && c == nil && err == nil {
-		c, err = kind.maintain(k, in)
-	}
-	switch {
-	case err != nil:
+	c, err := r.nextChange(k, in)
+	if err != nil {
 		return fail(err)
-	case c != nil:
-		return r.decideOn(k, in, c)
 	}
-	return stays(r.pack(k, in))
+	return r.decideOn(k, in, c)
+}
+
+// nextChange returns the request's change, or else the kind's own. One that the gate holds does not
+// stand in the way of another, so an expiry still takes its course.
+func (r rotating[P]) nextChange(k *keyring[P], in *Situation) (*change, error) {
+	sources := []func(*keyring[P], *Situation) (*change, error){r.requested}
+	if kind, ok := r.keyKind.(maintained[P]); ok {
+		sources = append(sources, kind.Maintain)
+	}
+	none := &change{}
+	for _, source := range sources {
+		c, err := source(k, in)
+		switch {
+		case err != nil:
+			return nil, err
+		case c == nil:
+		case c.gatedPhase == "" || !in.mustWait():
+			return c, nil
+		case none.Awaits == "":
+			none.Awaits, none.Advances = c.gatedPhase, c.Advances
+		}
+	}
+	return none, nil
 }
 
 // create decides on a keyring that starts from nothing.
@@ -106,10 +131,15 @@ func (r rotating[P]) create(in *Situation, why outcome.Verdict) Decision {
 		return fail(err)
 	}
 	return r.decideOn(k, in, &change{Decision: Decision{Verdict: why, TakesKey: true}, apply: func(tools *Tools) error {
-		g, err := r.generate(k, in, tools)
-		if err == nil {
-			k.Add(g, record.Current)
+		g, err := r.Generate(k, in, tools)
+		if err != nil {
+			return err
 		}
+		k.Add(g, record.Current)
+		if kind, ok := r.keyKind.(seeded[P]); ok {
+			err = kind.AfterCreation(k, in)
+		}
+		k.Current().Since = in.Now.Unix()
 		return err
 	}})
 }
@@ -122,9 +152,9 @@ func (r rotating[P]) decideOn(k *keyring[P], in *Situation, c *change) Decision 
 			if err := c.apply(tools); err != nil {
 				return nil, err
 			}
-		}
-		if kind, ok := r.keyKind.(shortening[P]); ok {
-			kind.shorten(k.With(record.Retired))
+			if kind, ok := r.keyKind.(shortening[P]); ok {
+				kind.Shorten(k.With(record.Retired))
+			}
 		}
 		return r.pack(k, in)
 	}
@@ -141,12 +171,21 @@ func (r rotating[P]) decideOn(k *keyring[P], in *Situation, c *change) Decision 
 }
 
 func (r rotating[P]) pack(k *keyring[P], in *Situation) (*record.Content, error) {
-	return k.Pack(func() (record.Data, record.Facts, error) { return r.derive(k, in) })
+	c, err := k.Pack(func() (record.Data, record.Facts, error) { return r.Derive(k, in) })
+	if err != nil {
+		return nil, err
+	}
+	var overriddenAt int64
+	if kind, ok := r.keyKind.(certified[P]); ok {
+		overriddenAt = kind.LastHold(k)
+	}
+	in.noteHold(&c.Facts, overriddenAt)
+	return c, nil
 }
 
 // read returns the stored keyring, or what is wrong with it.
 func (r rotating[P]) read(in *Situation) (*keyring[P], error) {
-	k, err := generations.Unpack[P](in.Own, r.currentKeys())
+	k, err := generations.Unpack[P](in.Own, r.CurrentKeys())
 	if err != nil {
 		return nil, err
 	}
@@ -154,9 +193,9 @@ func (r rotating[P]) read(in *Situation) (*keyring[P], error) {
 		r.sortOutFurtherKeys(k)
 	}
 	for _, g := range k.Accepted() {
-		err := r.open(g, in)
+		err := r.Open(g, in)
 		if kind, ok := r.keyKind.(lenient[P]); ok && err == nil && !in.Own.Intact() {
-			err = kind.checkUnaltered(g, in.Own)
+			err = kind.CheckUnaltered(g, in.Own)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("%s generation: %w", g.Role, err)
@@ -196,7 +235,7 @@ func (r rotating[P]) checkKeysAreOurs(k *keyring[P], own *record.Record) error {
 	}
 	var hashes []string
 	if kind, ok := r.keyKind.(derivedKeys); ok {
-		hashes = kind.derivedKeyHashes(own)
+		hashes = kind.DerivedKeyHashes(own)
 	}
 	for _, g := range k.Accepted() {
 		hashes = append(hashes, g.Hashes...)
@@ -210,7 +249,7 @@ func (r rotating[P]) checkKeysAreOurs(k *keyring[P], own *record.Record) error {
 // checkOneGeneration is for a record with no state, in which only the derived data can show that
 // another generation was accepted.
 func (r rotating[P]) checkOneGeneration(k *keyring[P], in *Situation) error {
-	derived, _, err := r.derive(k, in)
+	derived, _, err := r.Derive(k, in)
 	if err != nil {
 		return err
 	}

@@ -14,15 +14,20 @@ const maxAdopted = 200
 
 // certified is implemented by the kinds whose keys come with a certificate.
 type certified[P any] interface {
-	expired(g *generation[P], in *Situation) bool
-	sameCertificate(a, b *generation[P]) bool
-	// adopt notes in a generation from outside what its successors should inherit.
-	adopt(g *generation[P])
-	// checkStep returns an error if the key that would sign after a step cannot be used now.
-	checkStep(k *keyring[P], to record.Phase, in *Situation) error
-	// complete gives a stored generation what an offered one with the same key has beyond it.
+	Expired(g *generation[P], in *Situation) bool
+	SameCertificate(a, b *generation[P]) bool
+	// Adopt notes in a generation from outside what its successors should inherit.
+	Adopt(g *generation[P])
+	// LastHold returns the expiry at which a rotation moves on whatever the gate says.
+	LastHold(k *keyring[P]) int64
+	// SignsAtSwitch reports whether SignSuccessor is to be called before the switch.
+	SignsAtSwitch(k *keyring[P], in *Situation) bool
+	SignSuccessor(k *keyring[P], in *Situation) error
+	// CheckStep returns an error if the key that would sign after a step cannot be used now.
+	CheckStep(k *keyring[P], to record.Phase, in *Situation) error
+	// Complete gives a stored generation what an offered one with the same key has beyond it.
 	// It returns a description of that, or "" if there is nothing.
-	complete(stored, offered *generation[P]) string
+	Complete(stored, offered *generation[P]) string
 }
 
 // offeredKeyring is the adoption of a secret that rotates in phases.
@@ -35,7 +40,7 @@ func (r rotating[P]) ReadOffer(offer Offer, in *Situation) (Adoption, error) {
 	o := &offeredKeyring[P]{rotating: r}
 	var accepted []record.Data
 	take := func(field string, data record.Data, role record.Role) error {
-		first, others, err := r.split(data, in)
+		first, others, err := r.Split(data, in)
 		accepted = append(accepted, others...)
 		if err == nil {
 			err = o.add(first, role, in)
@@ -64,6 +69,7 @@ func (r rotating[P]) ReadOffer(offer Offer, in *Situation) (Adoption, error) {
 // findRotation sets the phase that the roles of the generations show.
 func (o *offeredKeyring[P]) findRotation(in *Situation) error {
 	k := &o.keyring
+	k.Current().Since = in.Now.Unix()
 	coming, going := k.First(record.Next) != nil, k.First(record.Previous) != nil
 	switch {
 	case coming && going:
@@ -83,20 +89,20 @@ func (o *offeredKeyring[P]) add(data record.Data, role record.Role, in *Situatio
 		return fmt.Errorf("there are more keys than the limit of %d", maxAdopted)
 	}
 	g := &generation[P]{Generation: record.Generation{Role: role}, Data: data}
-	if err := o.open(g, in); err != nil {
+	if err := o.Open(g, in); err != nil {
 		return err
 	}
 	kind, isCertified := o.keyKind.(certified[P])
-	if isCertified && role.OnlyVerifies() && kind.expired(g, in) {
+	if isCertified && role.OnlyVerifies() && kind.Expired(g, in) {
 		k.History.AddKeys(g.Hashes)
 		return nil
 	}
 	if isCertified && !role.OnlyVerifies() {
-		kind.adopt(g)
+		kind.Adopt(g)
 	}
 	covers := func(other *generation[P]) bool {
 		if isCertified && role == record.Trusted {
-			return kind.sameCertificate(g, other) // A cross-signed twin has the same key.
+			return kind.SameCertificate(g, other) // A cross-signed twin has the same key.
 		}
 		// An encryption configuration can have the same first key as another, and further ones.
 		return g.SameKey(other) && record.History{Keys: other.Hashes}.HasKeys(o.ownHashes(g))
@@ -144,11 +150,11 @@ func (o *offeredKeyring[P]) Meet(in *Situation) (Decision, bool) {
 	if !ok || !signer.SameKey(offered) {
 		return unchanged(), false
 	}
-	gain := kind.complete(signer, offered)
+	gain := kind.Complete(signer, offered)
 	if gain == "" {
 		return unchanged(), false
 	}
-	if err := o.open(signer, in); err != nil {
+	if err := o.Open(signer, in); err != nil {
 		return fail(err), false
 	}
 	d := stays(o.pack(stored, in))

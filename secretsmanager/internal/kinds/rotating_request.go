@@ -12,8 +12,8 @@ import (
 
 // succession is implemented by the kinds that do not accept just any next generation.
 type succession[P any] interface {
-	// checkSuccessor is given nil if we are to make the successor.
-	checkSuccessor(k *keyring[P], successor *generation[P], in *Situation) error
+	// CheckSuccessor is given nil if we are to make the successor.
+	CheckSuccessor(k *keyring[P], successor *generation[P], in *Situation) error
 }
 
 // requested returns the change that the caller's request calls for, or nil if it has been made.
@@ -66,7 +66,7 @@ func (r rotating[P]) start(k *keyring[P], in *Situation) (*change, error) {
 	d.TakesKey, d.NewSigner = successor == nil, req.Immediate
 	return &change{Decision: d, apply: func(tools *Tools) (err error) {
 		if successor == nil {
-			if successor, err = r.generate(k, in, tools); err != nil {
+			if successor, err = r.Generate(k, in, tools); err != nil {
 				return err
 			}
 		}
@@ -98,7 +98,7 @@ func (r rotating[P]) advance(k *keyring[P], in *Situation) (*change, error) {
 		return nil, errors.New("data under the old key would become unreadable; rewrite it, then set Rewritten")
 	}
 	if kind, ok := r.keyKind.(certified[P]); ok {
-		if err := kind.checkStep(k, req.To, in); err != nil {
+		if err := kind.CheckStep(k, req.To, in); err != nil {
 			return nil, err
 		}
 	}
@@ -109,14 +109,36 @@ func (r rotating[P]) advance(k *keyring[P], in *Situation) (*change, error) {
 	}
 	// A further credential of a secret that is no root belongs to the same user, and goes with the old one.
 	dropsFurtherKeys := req.To == record.Done && (req.Exclusive || !in.Spec.Root)
-	return &change{Decision: d, pure: true, apply: func(*Tools) error {
+	c := &change{Decision: d, pure: true, apply: func(*Tools) error {
 		k.TakeOver(req.ID)
 		k.Enter(req.To, in.Now.Unix(), r.guardsData)
 		if dropsFurtherKeys {
 			k.Release(k.With(record.Trusted), false)
 		}
 		return nil
-	}}, nil
+	}}
+	if d.Advances {
+		c.gatedPhase = req.To
+	}
+	if kind, ok := r.keyKind.(certified[P]); ok && req.To == record.Switch {
+		signBeforeSwitch(c, kind, k, in)
+	}
+	return c, nil
+}
+
+// signBeforeSwitch has the old key sign for the new one as a change enters the switch, if it can.
+func signBeforeSwitch[P any](c *change, kind certified[P], k *keyring[P], in *Situation) {
+	if !kind.SignsAtSwitch(k, in) {
+		return
+	}
+	enter := c.apply
+	c.pure = false
+	c.apply = func(tools *Tools) error {
+		if err := kind.SignSuccessor(k, in); err != nil {
+			return err
+		}
+		return enter(tools)
+	}
 }
 
 // offered reads the successor that the request brings, if any.
@@ -125,16 +147,16 @@ func (r rotating[P]) offered(in *Situation) (*generation[P], error) {
 	if data == nil {
 		return nil, nil
 	}
-	first, _, err := r.split(data, in)
+	first, _, err := r.Split(data, in)
 	g := &generation[P]{Data: first}
 	if err == nil {
-		err = r.open(g, in)
+		err = r.Open(g, in)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("successor: %w", err)
 	}
 	if kind, ok := r.keyKind.(certified[P]); ok {
-		kind.adopt(g)
+		kind.Adopt(g)
 	}
 	return g, nil
 }
@@ -155,7 +177,7 @@ func (r rotating[P]) successor(k *keyring[P], in *Situation) (*generation[P], er
 		return nil, errors.New("the successor has a key that is in use already")
 	}
 	if kind, ok := r.keyKind.(succession[P]); ok && k.Current() != nil {
-		err = kind.checkSuccessor(k, g, in)
+		err = kind.CheckSuccessor(k, g, in)
 	}
 	return g, err
 }

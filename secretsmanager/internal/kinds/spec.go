@@ -54,6 +54,7 @@ type Need struct {
 	Signs bool
 
 	kind record.Kind // An empty kind accepts any.
+	kept bool        // The other is a CA that is trusted only while leaves are leaving it.
 	user string      // A user that static tokens must have.
 }
 

@@ -190,9 +190,9 @@ func (k staticTokens) has(user string) bool {
 	return found
 }
 
-func (staticTokens) currentKeys() []string { return []string{dataTokens} }
+func (staticTokens) CurrentKeys() []string { return []string{dataTokens} }
 
-func (k staticTokens) generate(*keyring[userTokens], *Situation, *Tools) (*generation[userTokens], error) {
+func (k staticTokens) Generate(*keyring[userTokens], *Situation, *Tools) (*generation[userTokens], error) {
 	g := &generation[userTokens]{}
 	k.fill(g)
 	return g, nil
@@ -211,13 +211,13 @@ func (k staticTokens) fill(g *generation[userTokens]) {
 	g.Payload, g.Data = tokens, tokens.data()
 }
 
-func (staticTokens) open(g *generation[userTokens], _ *Situation) (err error) {
+func (staticTokens) Open(g *generation[userTokens], _ *Situation) (err error) {
 	g.Payload, err = parseTokens(g.Data[dataTokens])
 	return err
 }
 
-// checkUnaltered takes a short token for one that was cut off, unless the API server's file has it too.
-func (staticTokens) checkUnaltered(g *generation[userTokens], own *record.Record) error {
+// CheckUnaltered takes a short token for one that was cut off, unless the API server's file has it too.
+func (staticTokens) CheckUnaltered(g *generation[userTokens], own *record.Record) error {
 	rows, _ := text.Tokens(own.Get(DataStaticTokens)) // A damaged file vouches for no token.
 	served := make(map[string]bool, len(rows))
 	for _, row := range rows {
@@ -231,7 +231,7 @@ func (staticTokens) checkUnaltered(g *generation[userTokens], own *record.Record
 	return nil
 }
 
-func (k staticTokens) derive(ring *keyring[userTokens], _ *Situation) (record.Data, record.Facts, error) {
+func (k staticTokens) Derive(ring *keyring[userTokens], _ *Situation) (record.Data, record.Facts, error) {
 	// By number and not by role, so that the switch leaves the file, and the API server, alone.
 	accepted := ring.Accepted()
 	slices.SortFunc(accepted, func(a, b *generation[userTokens]) int { return a.Number - b.Number })
@@ -247,8 +247,8 @@ func (k staticTokens) derive(ring *keyring[userTokens], _ *Situation) (record.Da
 	return record.Data{DataStaticTokens: file}, record.Facts{}, err
 }
 
-// maintain follows the users of the spec.
-func (k staticTokens) maintain(ring *keyring[userTokens], _ *Situation) (*change, error) {
+// Maintain follows the users of the spec.
+func (k staticTokens) Maintain(ring *keyring[userTokens], _ *Situation) (*change, error) {
 	if !slices.ContainsFunc(ring.Accepted(), k.differsFrom) {
 		return nil, nil
 	}
@@ -271,9 +271,9 @@ func (k staticTokens) differsFrom(g *generation[userTokens]) bool {
 	return !g.Role.OnlyVerifies() && len(g.Payload) != len(k)
 }
 
-// split takes a token file. Every user in it must be in the spec, since the others would lose their
+// Split takes a token file. Every user in it must be in the spec, since the others would lose their
 // access with the next pass. A user's further tokens stay accepted until a rotation is done.
-func (k staticTokens) split(data record.Data, _ *Situation) (first record.Data, others []record.Data, err error) {
+func (k staticTokens) Split(data record.Data, _ *Situation) (first record.Data, others []record.Data, err error) {
 	file, err := firstOf(data, DataStaticTokens)
 	if err != nil {
 		return nil, nil, err

@@ -15,6 +15,7 @@ var (
 	ErrLagging     = errors.New("stored secrets are not up to date")
 	ErrWrongSet    = errors.New("the store does not hold the expected set")
 	ErrUnavailable = errors.New("the store is unavailable, or refuses the call")
+	ErrHeld        = errors.New("the gate holds the rotation")
 	ErrDue         = errors.New("is due, and cannot be renewed")
 )
 

@@ -43,6 +43,7 @@ const (
 	Newer        Reason = "Newer"
 	NotOwned     Reason = "NotOwned"
 	Blocked      Reason = "Blocked"
+	Held         Reason = "Held"
 	Error        Reason = "Error"
 )
 

@@ -1,18 +1,16 @@
 package pass
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/planekeys/planekeys/secretsmanager/internal/kinds"
+	"github.com/planekeys/planekeys/secretsmanager/internal/record"
+	"github.com/planekeys/planekeys/secretsmanager/internal/set"
 )
 
-// arrange makes a task for each spec, and for each secret that a spec names. What is stored can put
-// another spec in the place of the job's, so each round asks again.
-func (p *pass) arrange() {
-	specs := p.specsInForce()
-	if p.order != nil && slices.Equal(specs, p.specs) {
-		return
-	}
+// arrange makes a task for each spec, and for each secret that a spec names.
+func (p *pass) arrange(specs []*kinds.Spec) {
 	earlier := p.byName
 	p.specs, p.order, p.byName = specs, make([]*task, 0, len(specs)), make(map[string]*task, len(specs))
 	add := func(name string) *task {
@@ -41,26 +39,61 @@ func (p *pass) arrange() {
 	}
 }
 
-// specsInForce returns the job's specs in order, with those that stored records put in their place.
+// specsInForce returns the job's specs in order, as what is stored amends them: a later revision puts
+// its own spec in the place of ours, and a move between CAs adds inputs. Each round asks again.
 func (p *pass) specsInForce() []*kinds.Spec {
+	specs := p.job.Specs
 	if p.job.Adoptions != nil {
-		return p.job.Specs
+		return specs
 	}
-	var specs []*kinds.Spec
-	for i, spec := range p.job.Specs {
+	specs = sortedOr(p.withLaterSpecs(specs), specs)
+	return sortedOr(kinds.Bridge(specs, storedSet{p.survey}, p.job.Now.Unix()), specs)
+}
+
+// withLaterSpecs returns nil if no later revision has changed a spec.
+func (p *pass) withLaterSpecs(ours []*kinds.Spec) (specs []*kinds.Spec) {
+	for i, spec := range ours {
 		if later := p.laterSpec(spec); later != nil {
 			if specs == nil {
-				specs = slices.Clone(p.job.Specs)
+				specs = slices.Clone(ours)
 			}
 			specs[i] = later
 		}
 	}
-	if specs == nil {
-		return p.job.Specs
+	return specs
+}
+
+// sortedOr returns amended specs in order, or the others if there are none or they do not fit together.
+func sortedOr(amended, others []*kinds.Spec) []*kinds.Spec {
+	if amended == nil {
+		return others
 	}
-	sorted, err := sortSpecs(specs)
+	sorted, err := sortSpecs(amended)
 	if err != nil {
-		return p.job.Specs // The specs of two revisions do not fit together.
+		return others
 	}
 	return sorted
 }
+
+func sameSpec(a, b *kinds.Spec) bool {
+	return a == b || (a.SpecHash == b.SpecHash && slices.Equal(a.Needs, b.Needs))
+}
+
+// storedSet shows a survey to package kinds.
+type storedSet struct{ survey *set.Survey }
+
+func (s storedSet) Record(name string) *record.Record {
+	e := s.survey.Lookup(name)
+	if e == nil || e.Unreadable != nil || s.survey.Unusable(e) != nil {
+		return nil
+	}
+	return e.Record
+}
+
+// Sound also counts a root whose data was altered, since its own decision says whether that is harmless.
+func (s storedSet) Sound(name string) bool {
+	err := s.survey.Judge(s.survey.Lookup(name))
+	return err == nil || errors.Is(err, record.ErrAltered)
+}
+
+func (s storedSet) HasDependants(name string) bool { return s.survey.HasDependants(name) }

@@ -58,7 +58,7 @@ func (p *pass) decideOne(t *task) decision {
 	if t.spec == nil {
 		return p.decideUndeclared(t)
 	}
-	t.situation = &kinds.Situation{Spec: t.spec, Now: p.job.Now, Own: t.Record, Request: t.request, Signers: p.Signers}
+	t.situation = &kinds.Situation{Spec: t.spec, Now: p.job.Now, Own: t.Record, Request: t.request, Signers: p.Signers, Gate: p.gateFor(t)}
 	if t.adoption != nil {
 		return p.decideAdoption(t)
 	}
@@ -105,9 +105,9 @@ func (t *task) gatherInputs() (pending bool) {
 		if in.Coming == nil {
 			in.Coming = make([]*kinds.Coming, len(t.inputs))
 		}
-		in.Coming[i] = &kinds.Coming{NewSigner: d.NewSigner || d.anew, SameTrust: d.SameTrust && !d.anew}
+		in.Coming[i] = &kinds.Coming{NewSigner: d.NewSigner, SameTrust: d.SameTrust && !d.anew}
 		if d.anew {
-			in.Inputs[i] = nil
+			in.Inputs[i], in.Coming[i].NewSigner = d.SignsLike, d.SignsLike == nil
 		}
 	}
 	return pending
@@ -226,7 +226,7 @@ func (p *pass) forecast(t *task) decision {
 	d := decision{Decision: t.spec.Forecast(t.situation)}
 	if startsOver {
 		if !errors.Is(d.Err, outcome.ErrRefused) {
-			d = decision{Decision: kinds.Decision{TakesKey: t.spec.Key != ""}}
+			d = decision{Decision: kinds.Decision{TakesKey: t.spec.Key != "", SignsLike: d.SignsLike}}
 		}
 		return p.withLineage(t, d, why, true)
 	}

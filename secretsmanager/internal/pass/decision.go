@@ -30,7 +30,8 @@ func decided(v outcome.Verdict) decision { return decision{Decision: kinds.Decis
 func failed(err error) decision { return decided(outcome.Failure(err)) }
 
 func (d *decision) leavesAlone() bool {
-	return d.Action == outcome.Keep || d.Action == outcome.Skip || d.blocked
+	stays := d.Action == outcome.Keep || d.Action == outcome.Skip
+	return d.blocked || (stays && d.Awaits == "")
 }
 
 func (d *decision) draft(in *kinds.Situation, old *record.Record, c *record.Content, stamp record.Version) record.Draft {

@@ -20,7 +20,7 @@ type keyPool struct {
 	source func(pki.KeyAlgorithm) (crypto.Signer, error)
 
 	mu      sync.Mutex
-	keys    map[*kinds.Spec]func() (crypto.Signer, error)
+	keys    map[string]func() (crypto.Signer, error)
 	closed  atomic.Bool
 	workers parallel.Group
 }
@@ -30,7 +30,7 @@ func (k *keyPool) prefetch(tasks []*task) {
 	if k.keys != nil {
 		return
 	}
-	k.keys = map[*kinds.Spec]func() (crypto.Signer, error){}
+	k.keys = map[string]func() (crypto.Signer, error){}
 	var specs []*kinds.Spec
 	for _, t := range tasks {
 		if t.decision.TakesKey && strings.HasPrefix(string(t.spec.Key), "rsa") {
@@ -41,8 +41,8 @@ func (k *keyPool) prefetch(tasks []*task) {
 	slices.SortStableFunc(specs, func(a, b *kinds.Spec) int { return cmp.Compare(b.Key, a.Key) })
 	queue := make(chan func() (crypto.Signer, error), len(specs))
 	for _, spec := range specs {
-		k.keys[spec] = sync.OnceValues(func() (crypto.Signer, error) { return k.source(spec.Key) })
-		queue <- k.keys[spec]
+		k.keys[spec.Name] = sync.OnceValues(func() (crypto.Signer, error) { return k.source(spec.Key) })
+		queue <- k.keys[spec.Name]
 	}
 	close(queue)
 	for range min(len(specs), runtime.GOMAXPROCS(0)) {
@@ -60,8 +60,8 @@ func (k *keyPool) prefetch(tasks []*task) {
 // take returns a key that nobody else gets.
 func (k *keyPool) take(spec *kinds.Spec) (crypto.Signer, error) {
 	k.mu.Lock()
-	generate := k.keys[spec]
-	delete(k.keys, spec)
+	generate := k.keys[spec.Name]
+	delete(k.keys, spec.Name)
 	k.mu.Unlock()
 	if generate == nil {
 		return k.source(spec.Key)

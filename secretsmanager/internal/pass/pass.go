@@ -31,6 +31,8 @@ type Config struct {
 	Log       logr.Logger
 	KeySource func(pki.KeyAlgorithm) (crypto.Signer, error)
 	Signers   []crypto.Signer
+	// Gate may be nil.
+	Gate func(ctx context.Context, present *Report, names []string) error
 }
 
 // Job is what one call asks for.
@@ -68,6 +70,7 @@ type task struct {
 // progress is the part of a task that lasts when the tasks are arranged again.
 type progress struct {
 	request *generations.Request
+	gate    *gateAnswer
 	// done is the first decision that was carried out, and before the record that it replaced.
 	done   *decision
 	before *record.Record
@@ -75,6 +78,8 @@ type progress struct {
 	written *record.Record
 	// sameTerms is a later revision's record that was seen to match the task's spec.
 	sameTerms *record.Record
+	// laterSpec is the spec that a later revision has stored, compiled once.
+	laterSpec *kinds.Spec
 }
 
 // pass goes in rounds. Each round decides, and then does one thing: it reads live what a decision
@@ -94,8 +99,10 @@ type pass struct {
 	allRead bool
 	wrote   bool
 	// noted means that this pass has written the record of roots, and ownRoots is the store's answer.
-	noted     bool
-	ownRoots  *record.Record
+	noted    bool
+	ownRoots *record.Record
+	// held is the error for a request that the gate holds.
+	held      error
 	decidedIn setState
 }
 
@@ -107,7 +114,7 @@ func Run(ctx context.Context, config *Config, job Job) (*Report, error) {
 		return nil, err
 	}
 	p := &pass{Config: config, job: job, set: s, isNew: s.ListedEmpty, keys: keyPool{source: config.KeySource}}
-	p.arrange()
+	p.arrange(job.Specs)
 	if err := p.handOutRequest(); err != nil {
 		return nil, err
 	}
@@ -150,7 +157,9 @@ func (p *pass) round(ctx context.Context) (finished bool, err error) {
 		p.set.Read(ctx, p.set.Roots)
 		return false, nil
 	}
-	p.arrange()
+	if specs := p.specsInForce(); !slices.EqualFunc(specs, p.specs, sameSpec) {
+		p.arrange(specs)
+	}
 	p.decide()
 	if p.mustReadAll() {
 		return false, p.readAll(ctx)
@@ -160,8 +169,14 @@ func (p *pass) round(ctx context.Context) (finished bool, err error) {
 		p.set.Read(ctx, reads...)
 		return false, nil
 	}
-	if err := p.objection(); err != nil || p.job.Dry {
-		return true, err
+	if err := p.objection(); err != nil {
+		return false, err
+	}
+	if p.askGate(ctx) {
+		return false, nil
+	}
+	if p.job.Dry {
+		return true, nil
 	}
 
 	ready := p.ready()

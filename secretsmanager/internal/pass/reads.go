@@ -33,7 +33,7 @@ func (p *pass) readAll(ctx context.Context) error {
 // mustReadAll reports whether a request calls for anything. It then takes nothing from the list.
 func (p *pass) mustReadAll() bool {
 	return !p.allRead && slices.ContainsFunc(p.order, func(t *task) bool {
-		return t.request != nil && t.decision.Action != outcome.Keep
+		return t.request != nil && (t.decision.Action != outcome.Keep || t.decision.Advances)
 	})
 }
 

@@ -28,7 +28,7 @@ func (p *pass) report() *Report {
 	report := &Report{
 		Steps: make([]record.Step, 0, len(p.order)), SetID: p.survey.ID, Usable: make(map[string]*record.Record, len(p.order)),
 	}
-	errs := []error{p.rootsError()}
+	errs := []error{p.rootsError(), p.held}
 	var nextDue int64
 	for _, t := range p.order {
 		if err := cmp.Or(t.decision.Err, t.decision.Warning); err != nil && !t.decision.blocked {
@@ -82,6 +82,9 @@ func (t *task) nextDue(now int64) int64 {
 	if r == nil {
 		return 0
 	}
+	if t.decision.Awaits != "" {
+		return now + retryHeld
+	}
 	due := r.Due
 	if t.spec == nil {
 		due = dueForItsKeeper(r)
@@ -101,6 +104,9 @@ func (t *task) step() record.Step {
 		d = t.done
 	}
 	step := record.StepOf(t.Name, d.Verdict, t.Record)
+	if t.decision.Awaits != "" {
+		step.Verdict = heldVerdict(d.Verdict, t.decision.Awaits)
+	}
 	step.Err = cmp.Or(step.Err, t.decision.Warning)
 	if t.spec != nil {
 		step.Kind = t.spec.Kind
@@ -108,7 +114,7 @@ func (t *task) step() record.Step {
 	if t.done != nil {
 		step.ChangedKeys = record.ChangedKeys(t.before, t.Record)
 	} else if d.next != nil {
-		step.Pending = d.next.Pending
+		step.Describe(d.next)
 	}
 	return step
 }

@@ -20,10 +20,11 @@ func (p *pass) laterSpec(ours *kinds.Spec) *kinds.Spec {
 	if !p.isLater(r) || r.Spec == ours.ShortSpecHash() || r.UsableBy(p.Identity) != nil {
 		return nil
 	}
-	if t := p.byName[ours.Name]; t != nil && t.spec != nil && t.spec.ShortSpecHash() == r.Spec {
-		return t.spec
+	t := p.byName[ours.Name]
+	if t.laterSpec == nil || t.laterSpec.ShortSpecHash() != r.Spec {
+		t.laterSpec = kinds.StoredSpec(r)
 	}
-	return kinds.StoredSpec(r)
+	return t.laterSpec
 }
 
 // writerFor returns the writer for a task's record.

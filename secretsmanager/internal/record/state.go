@@ -77,6 +77,18 @@ type Facts struct {
 
 	Rotation    Rotation     `json:"rotation,omitzero"`
 	Generations []Generation `json:"generations,omitempty"`
+	// Held is the gate's latest objection to the next phase, and HeldUntil the expiry that overrides it.
+	Held      string `json:"held,omitempty"`
+	HeldUntil int64  `json:"heldUntil,omitempty"`
+
+	// Issuer names the input that has signed a certificate which has several CAs among its inputs.
+	Issuer string `json:"issuer,omitempty"`
+	// FormerCA is the CA that a certificate is moving from, and KeptCAs are those that it trusts only
+	// while certificates are moving from them.
+	FormerCA string   `json:"formerCA,omitempty"`
+	KeptCAs  []string `json:"keptCAs,omitempty"`
+	// Cross has the short hashes of the cross certificates that we have added to a certificate's chain.
+	Cross []string `json:"cross,omitempty"`
 
 	// Format2 means that a reader of format 1 would misread the content.
 	Format2 bool `json:"-"`
@@ -126,6 +138,10 @@ func (r Role) OnlyVerifies() bool { return r == Previous || r == Trusted }
 type Generation struct {
 	Number int  `json:"number"`
 	Role   Role `json:"role"`
+	// Since is when it became the current one.
+	Since int64 `json:"since,omitempty"`
+	// Lender names the stored CA that it is a copy of.
+	Lender string `json:"lender,omitempty"`
 	// Parent names the stored CA that signs it again.
 	Parent string `json:"parent,omitempty"`
 	// Lifetime is in seconds. It passes from an adopted CA to its successors.

@@ -10,7 +10,10 @@ type Step struct {
 	// Record is nil if there is none.
 	Record *Record
 	// Pending is that of Record, or of the record that is about to replace it.
-	Pending     string
+	Pending string
+	// Held and HeldUntil are so too.
+	Held        string
+	HeldUntil   int64
 	ChangedKeys []string
 }
 
@@ -18,7 +21,11 @@ type Step struct {
 func StepOf(name string, v outcome.Verdict, r *Record) Step {
 	step := Step{Verdict: v, Name: name, Record: r}
 	if r != nil {
-		step.Kind, step.Pending = r.Kind, r.Pending
+		step.Kind = r.Kind
+		step.Describe(r)
 	}
 	return step
 }
+
+// Describe takes from a record what a step shows even before that is stored.
+func (s *Step) Describe(r *Record) { s.Pending, s.Held, s.HeldUntil = r.Pending, r.Held, r.HeldUntil }

@@ -224,3 +224,6 @@ func (v *Survey) CheckAlive() error {
 	}
 	return nil
 }
+
+// HasDependants reports whether any stored secret was made from one of that name.
+func (v *Survey) HasDependants(name string) bool { return len(v.dependants()[name]) > 0 }

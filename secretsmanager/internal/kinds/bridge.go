@@ -1,0 +1,127 @@
+package kinds
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/planekeys/planekeys/secretsmanager/internal/record"
+)
+
+// Stored is what Bridge may ask about the set.
+type Stored interface {
+	// Record returns the set's own record of a name, or nil.
+	Record(name string) *record.Record
+	// Sound reports whether a stored secret may be used.
+	Sound(name string) bool
+	HasDependants(name string) bool
+}
+
+func isSoundCA(name string, stored Stored) bool {
+	r := stored.Record(name)
+	return r != nil && r.Kind == KindCA && stored.Sound(name)
+}
+
+// bridging is one call of Bridge.
+type bridging struct {
+	Stored
+	now   int64
+	added map[*Spec][]Need
+	// lenders has the lender of each CA that borrows a key, and leaving the CAs that leaves are moving from.
+	lenders map[string]string
+	leaving map[string]bool
+}
+
+// bridged is implemented by the logic of the kinds that take part in a move between CAs.
+type bridged interface {
+	// formerSigner returns a reference to the stored CA that still signs for the spec, if any does.
+	formerSigner(spec *Spec, b *bridging) Need
+	// mayKeepTrusting reports whether the spec goes on trusting a CA for as long as leaves are leaving it.
+	mayKeepTrusting(spec *Spec, ca string, b *bridging) bool
+}
+
+// Bridge gives specs further inputs while they move from one CA to another, so that the old CA signs
+// and is trusted until the phases say otherwise. The specs come each after those that it needs.
+// It returns nil if none moves.
+func Bridge(specs []*Spec, stored Stored, now int64) []*Spec {
+	b := &bridging{Stored: stored, now: now}
+	for _, spec := range specs {
+		if logic, ok := spec.Logic.(bridged); ok {
+			b.add(spec, logic.formerSigner(spec, b))
+		}
+	}
+	if b.added == nil {
+		return nil
+	}
+	leaving := slices.Sorted(maps.Keys(b.leaving))
+	bridged := slices.Clone(specs)
+	for i, spec := range specs {
+		b.keepTrust(spec, leaving)
+		if needs := b.added[spec]; needs != nil {
+			variant := *spec
+			variant.Needs = slices.Concat(spec.Needs, needs)
+			bridged[i] = &variant
+		}
+	}
+	return bridged
+}
+
+func (b *bridging) add(spec *Spec, need Need) {
+	if need.Name == "" {
+		return
+	}
+	if b.added == nil {
+		b.added, b.lenders, b.leaving = map[*Spec][]Need{}, map[string]string{}, map[string]bool{}
+	}
+	need.kind = KindCA
+	b.added[spec] = append(b.added[spec], need)
+	switch need.Field {
+	case fieldLender:
+		b.lenders[spec.Name] = need.Name
+	case fieldFormerCA:
+		b.leaving[need.Name] = true
+	}
+}
+
+func (b *bridging) keepTrust(spec *Spec, leaving []string) {
+	logic, ok := spec.Logic.(bridged)
+	for i, ca := range leaving {
+		if ok && logic.mayKeepTrusting(spec, ca, b) {
+			b.add(spec, Need{Field: "KeptCA[" + strconv.Itoa(i) + "]", Name: ca, kept: true})
+		}
+	}
+}
+
+// wasMadeFrom reports whether a spec's record has a CA among its inputs.
+func (b *bridging) wasMadeFrom(spec *Spec, ca string) bool {
+	r := b.Record(spec.Name)
+	if r == nil {
+		return false
+	}
+	_, was := r.Inputs[ca]
+	return was
+}
+
+// keptTrust returns the bundles of the CAs that a spec trusts only while leaves are leaving them.
+func (in *Situation) keptTrust() (pem []byte) {
+	for i, need := range in.Spec.Needs {
+		if need.kept {
+			pem = append(pem, in.Inputs[i].Get(DataBundle)...)
+		}
+	}
+	return pem
+}
+
+func (l caLogic) formerSigner(spec *Spec, b *bridging) Need {
+	return Need{Field: fieldLender, Name: l.authority.lenderOf(spec.Name, b)}
+}
+
+func (l caLogic) mayKeepTrusting(_ *Spec, ca string, _ *bridging) bool {
+	return slices.Contains(l.authority.absorbs, ca)
+}
+
+func (bundle) formerSigner(*Spec, *bridging) Need { return Need{} }
+
+func (bundle) mayKeepTrusting(spec *Spec, ca string, b *bridging) bool {
+	return b.wasMadeFrom(spec, ca) && !slices.ContainsFunc(spec.Needs, func(need Need) bool { return need.Name == ca })
+}
