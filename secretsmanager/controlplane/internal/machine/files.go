@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -120,7 +119,7 @@ func collect(result *secretsmanager.Result, layout []layoutFile, machine string)
 		}
 		if step.Err != nil && !reported[name] {
 			reported[name] = true
-			s.Overdue = errors.Join(s.Overdue, overdue(step))
+			s.Overdue = errors.Join(s.Overdue, step.Err)
 		}
 	}
 	return s, nil
@@ -129,14 +128,7 @@ func collect(result *secretsmanager.Result, layout []layoutFile, machine string)
 // pastRenewal reports whether a leaf has failed only in that it cannot be renewed. Its file stays as
 // it is, and holding back the others would only let them expire too.
 func pastRenewal(f layoutFile, step secretsmanager.Step) bool {
-	return !f.versioned() && (step.Reason == secretsmanager.ReasonDue || step.Reason == secretsmanager.ReasonExpired)
-}
-
-func overdue(step secretsmanager.Step) error {
-	if step.NotAfter.IsZero() {
-		return fmt.Errorf("%q is not up to date: %w", step.Name, step.Err)
-	}
-	return fmt.Errorf("%q is not renewed, and is valid until %s: %w", step.Name, step.NotAfter.UTC().Format(time.RFC3339), step.Err)
+	return !f.versioned() && errors.Is(step.Err, secretsmanager.ErrDue)
 }
 
 // data returns the content of a file of the set, or nil.
