@@ -78,12 +78,12 @@ func adviseOnManifests(o options, out io.Writer) error {
 }
 
 // adoptIntoCopy returns a store in memory that is what the real one will be after the adoption.
-func adoptIntoCopy(ctx context.Context, store secretsmanager.Store, adoptions []secretsmanager.Adoption) (secretsmanager.Store, *secretsmanager.Plan, error) {
+func adoptIntoCopy(ctx context.Context, s settings, store secretsmanager.Store, adoptions []secretsmanager.Adoption) (secretsmanager.Store, *secretsmanager.Plan, error) {
 	scratch, err := copyToMemory(ctx, store)
 	if err != nil {
 		return nil, nil, err
 	}
-	manager, err := secretsmanager.New(scratch)
+	manager, err := s.manager(scratch)
 	if err != nil {
 		return nil, nil, err
 	}

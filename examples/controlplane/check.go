@@ -16,12 +16,12 @@ import (
 )
 
 // checkCluster compares the running control plane with the store, and writes nothing.
-func checkCluster(ctx context.Context, o options, config controlplane.Config, store secretsmanager.Store, specs []secretsmanager.Spec, out io.Writer) error {
-	result, err := storedResult(ctx, o, store, specs)
+func checkCluster(ctx context.Context, o options, s settings, store secretsmanager.Store, specs []secretsmanager.Spec, out io.Writer) error {
+	result, err := storedResult(ctx, o, s, store, specs)
 	if err != nil {
 		return err
 	}
-	cluster, err := clusterOf(o, config)
+	cluster, err := clusterOf(o, s.Config)
 	if err != nil {
 		return err
 	}
@@ -59,18 +59,18 @@ func checkCluster(ctx context.Context, o options, config controlplane.Config, st
 }
 
 // storedResult runs a pass on a copy of the store, which yields the stored set if nothing is due.
-func storedResult(ctx context.Context, o options, store secretsmanager.Store, specs []secretsmanager.Spec) (*secretsmanager.Result, error) {
+func storedResult(ctx context.Context, o options, s settings, store secretsmanager.Store, specs []secretsmanager.Spec) (*secretsmanager.Result, error) {
 	scratch, err := copyToMemory(ctx, store)
 	if err != nil {
 		return nil, err
 	}
-	manager, err := secretsmanager.New(scratch)
+	manager, err := s.manager(scratch)
 	if err != nil {
 		return nil, err
 	}
 	result, err := manager.Generate(ctx, specs...)
 	switch {
-	case err != nil:
+	case result == nil || stops(&result.Plan, err):
 		return nil, err
 	case isFirst(&result.Plan):
 		return nil, fmt.Errorf("%s has no control plane to check: check -dir", o.dir)

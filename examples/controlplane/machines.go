@@ -18,7 +18,7 @@ func writeMachines(o options, config controlplane.Config, result *secretsmanager
 	if err != nil {
 		return err
 	}
-	errs := []error{controlplane.WriteAdmin(o.kubernetesDir(), result)}
+	errs := []error{exceptDue(controlplane.WriteAdmin(o.kubernetesDir(), result))}
 	unused := machineDirs(o)
 	for _, machine := range machines {
 		dir := filepath.Join(o.machinesDir(), machine.Name)

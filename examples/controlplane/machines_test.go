@@ -29,7 +29,22 @@ func TestMachinesAreWrittenAndRemembered(t *testing.T) {
 
 	require.NoError(t, os.RemoveAll(s.path("kubernetes")))
 	require.NoError(t, os.Rename(s.path("state"), s.path("elsewhere")))
-	s.refuses("never held")
+	s.refuses("expected set")
+	require.NoError(t, os.Remove(s.path("settings.json")))
+	s.refuses("never held", "-machines", twoMachines)
+}
+
+func TestTheSettingsTieTheDirectoryToItsSet(t *testing.T) {
+	t.Parallel()
+	s, other := newSite(t), newSite(t)
+	s.run()
+	other.run()
+	require.NoError(t, os.RemoveAll(s.path("kubernetes")))
+	require.NoError(t, os.RemoveAll(s.path("state")))
+	s.refuses("restore the store")
+	require.NoError(t, os.Rename(other.path("state"), s.path("state")))
+	s.refuses("expected set")
+	s.refuses("expected set", "-check")
 }
 
 func TestMachinesComeAndGo(t *testing.T) {

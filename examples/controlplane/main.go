@@ -57,17 +57,17 @@ func run(ctx context.Context, args []string, out, usage io.Writer) error {
 		return err
 	}
 	if o.checks {
-		return checkCluster(ctx, o, current.config(), store, specs, out)
+		return checkCluster(ctx, o, current, store, specs, out)
 	}
 
 	// An adoption is tried on a copy first, so that one that cannot end well leaves nothing behind.
 	trial, adopted := store, &secretsmanager.Plan{}
 	if cluster != nil {
-		if trial, adopted, err = adoptIntoCopy(ctx, store, adoptions); err != nil {
+		if trial, adopted, err = adoptIntoCopy(ctx, current, store, adoptions); err != nil {
 			return err
 		}
 	}
-	plan, err := preview(ctx, o, trial, specs)
+	plan, err := preview(ctx, o, current, trial, specs)
 	if err != nil {
 		return err
 	}
@@ -77,35 +77,61 @@ func run(ctx context.Context, args []string, out, usage io.Writer) error {
 		return errors.Join(err, adviseOnManifests(o, out))
 	}
 
+	// The settings are saved before the pass, so that a crash loses no name, and again with the set's ID.
 	changes := slices.ContainsFunc(plan.Steps, func(step secretsmanager.Step) bool { return step.Action != secretsmanager.ActionKeep })
-	if changes || o.given["machines"] {
-		if err := current.save(o.settingsFile()); err != nil {
-			return err
+	save := func() error {
+		if !changes && !o.given["machines"] {
+			return nil
 		}
+		return current.save(o.settingsFile())
 	}
-	result, err := apply(ctx, o, store, adoptions, specs)
-	if err != nil {
+	if err := save(); err != nil {
 		return err
 	}
+	result, err := apply(ctx, o, current, store, adoptions, specs)
+	if result == nil || stops(&result.Plan, err) {
+		return err
+	}
+	current.SetID = result.SetID
 	showAdopted(&result.Plan, adopted)
+	return errors.Join(err, save(), write(o, current.config(), result, out))
+}
+
+// stops reports whether the error of a pass is a reason to write nothing. A certificate that is due
+// and cannot be renewed is none, since the others would then expire with it.
+func stops(plan *secretsmanager.Plan, err error) bool {
+	failed := func(step secretsmanager.Step) bool { return exceptDue(step.Err) != nil }
+	return exceptDue(err) != nil || slices.ContainsFunc(plan.Steps, failed)
+}
+
+// write prints a result, writes its files, and says what the components need.
+func write(o options, config controlplane.Config, result *secretsmanager.Result, out io.Writer) error {
 	if _, err := fmt.Fprint(out, result); err != nil {
 		return err
 	}
 	if err := adviseOnManifests(o, out); err != nil {
 		return err
 	}
-	if len(current.Machines) > 0 {
-		return writeMachines(o, current.config(), result, out)
+	if len(config.Machines) > 0 {
+		return writeMachines(o, config, result, out)
 	}
-	if err := controlplane.WriteKubeadm(o.kubernetesDir(), result); err != nil || isFirst(&result.Plan) {
+	if err := exceptDue(controlplane.WriteKubeadm(o.kubernetesDir(), result)); err != nil || isFirst(&result.Plan) {
 		return err // after the first pass nothing runs yet
 	}
 	return advise(out, "", controlplane.RolloutOf(result))
 }
 
+// exceptDue drops an error about certificates that are due. The pass reports those once, at the end.
+func exceptDue(err error) error {
+	if errors.Is(err, secretsmanager.ErrDue) {
+		return nil
+	}
+	return err
+}
+
 // preview returns what apply would do, or why it would fail, and writes nothing.
-func preview(ctx context.Context, o options, store secretsmanager.Store, specs []secretsmanager.Spec) (*secretsmanager.Plan, error) {
-	manager, err := secretsmanager.New(store)
+func preview(ctx context.Context, o options, s settings, store secretsmanager.Store, specs []secretsmanager.Spec) (*secretsmanager.Plan, error) {
+	manager, err := s.manager(store)
 	if err != nil {
 		return nil, err
 	}
@@ -115,10 +141,13 @@ func preview(ctx context.Context, o options, store secretsmanager.Store, specs [
 	} else {
 		plan, err = manager.Plan(ctx, specs...)
 	}
-	if err != nil {
+	if errors.Is(err, secretsmanager.ErrWrongSet) {
+		return nil, fmt.Errorf("restore the store, or -adopt the files, or delete %s to start anew: %w", o.dir, err)
+	}
+	if plan == nil || stops(plan, err) {
 		return nil, err
 	}
-	// A lost store looks like a first run. Only the files can tell the two apart.
+	// Without the set's ID, a lost store looks like a first run. Only the files can tell the two apart.
 	for _, dir := range append(machineDirs(o), o.kubernetesDir()) {
 		if err := controlplane.CheckKubeadm(ctx, dir, store); err != nil {
 			return nil, err
@@ -134,8 +163,8 @@ func isFirst(plan *secretsmanager.Plan) bool {
 	return plan.Step(controlplane.CA).Reason == secretsmanager.ReasonMissing
 }
 
-func apply(ctx context.Context, o options, store secretsmanager.Store, adoptions []secretsmanager.Adoption, specs []secretsmanager.Spec) (*secretsmanager.Result, error) {
-	manager, err := secretsmanager.New(store)
+func apply(ctx context.Context, o options, s settings, store secretsmanager.Store, adoptions []secretsmanager.Adoption, specs []secretsmanager.Spec) (*secretsmanager.Result, error) {
+	manager, err := s.manager(store)
 	if err != nil {
 		return nil, err
 	}

@@ -16,16 +16,23 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/planekeys/planekeys/pki"
+	"github.com/planekeys/planekeys/secretsmanager"
 	"github.com/planekeys/planekeys/secretsmanager/controlplane"
 )
 
 // settings are kept between runs, or a run that leaves out a flag would take names out of the
-// certificates. In your own program, they are simply the Config.
+// certificates. In your own program, they are simply the Config and the set's ID.
 type settings struct {
 	controlplane.Config
+	// SetID makes an empty or foreign store an error, and never a new cluster.
+	SetID string `json:",omitempty"`
 }
 
 func (s settings) config() controlplane.Config { return s.Config }
+
+func (s settings) manager(store secretsmanager.Store) (*secretsmanager.Manager, error) {
+	return secretsmanager.New(store, secretsmanager.WithSetID(s.SetID))
+}
 
 // loadSettings prefers flags to an adopted cluster, which may be nil, and that to the last run.
 func loadSettings(o options, adopted *controlplane.Config) (settings, error) {
