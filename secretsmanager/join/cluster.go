@@ -40,9 +40,9 @@ func ClusterOf(config controlplane.Config, result *secretsmanager.Result) (Clust
 		return Cluster{}, err
 	}
 	versions := map[string]secretsmanager.Version{}
-	read := func(ca, key string) (certs Certificates) {
+	read := func(ca string, keys ...string) (certs Certificates) {
 		if err == nil {
-			certs, err = certificatesOf(result, ca, key)
+			certs, err = certificatesOf(result, ca, keys)
 		}
 		if err == nil {
 			versions[ca] = secretsmanager.Inspect(result.Secret(ca), time.Time{}).Version
@@ -53,8 +53,8 @@ func ClusterOf(config controlplane.Config, result *secretsmanager.Result) (Clust
 		Server:        nodes.Server,
 		CAs:           read(controlplane.CA, secretsmanager.DataBundle),
 		CallerCAs:     read(nodes.Callers, secretsmanager.DataBundle),
-		ClientSigner:  read(nodes.ClientSigner, secretsmanager.DataCACert),
-		ServingSigner: read(nodes.ServingSigner, secretsmanager.DataCACert),
+		ClientSigner:  read(nodes.ClientSigner, secretsmanager.DataCACert, secretsmanager.DataCross),
+		ServingSigner: read(nodes.ServingSigner, secretsmanager.DataCACert, secretsmanager.DataCross),
 		Versions:      versions,
 	}
 	if err != nil {
@@ -63,14 +63,19 @@ func ClusterOf(config controlplane.Config, result *secretsmanager.Result) (Clust
 	return cluster, nil
 }
 
-func certificatesOf(result *secretsmanager.Result, ca, key string) (Certificates, error) {
+// certificatesOf returns the certificates under those of the data keys that a CA has.
+func certificatesOf(result *secretsmanager.Result, ca string, keys []string) (Certificates, error) {
 	data := result.Data(ca)
 	if data == nil {
 		return nil, fmt.Errorf("the result has no usable CA %q: pass one that was generated from the same Config", ca)
 	}
-	certs, err := pki.ParseCertificates(data[key])
+	var pem []byte
+	for _, key := range keys {
+		pem = append(pem, data[key]...)
+	}
+	certs, err := pki.ParseCertificates(pem)
 	if err != nil {
-		return nil, fmt.Errorf("read %s of %q: %w", key, ca, err)
+		return nil, fmt.Errorf("read the CA %q: %w", ca, err)
 	}
 	return certs, nil
 }

@@ -32,7 +32,9 @@ func TestClusterOfFollowsThePhases(t *testing.T) {
 	assert.Equal(t, old, trust.ClientSigner)
 	assert.ElementsMatch(t, trust.CAs, switched.CAs)
 	assert.Equal(t, next, switched.ClientSigner[:1])
-	assert.Equal(t, next, switched.ServingSigner[:1])
+	assert.Equal(t, switched.ClientSigner, switched.ServingSigner)
+	require.Len(t, switched.ClientSigner, 2)
+	assert.NoError(t, switched.ClientSigner[1].CheckSignatureFrom(old[0]), "the cross certificate")
 	assert.True(t, done.Versions["ca"].After(switched.Versions["ca"]))
 	done.Versions = nil
 	assert.Equal(t, join.Cluster{Server: trust.Server, CAs: next, CallerCAs: next, ClientSigner: next, ServingSigner: next}, done)

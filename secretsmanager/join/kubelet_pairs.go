@@ -56,9 +56,9 @@ func (p *pair) isCurrent(signer Certificates) bool {
 	return signedBy(p.leaf, signer[0]) && time.Until(p.leaf.NotAfter) > life/10
 }
 
-// withChain returns the pair with what the signer wants sent along.
-func (p *pair) withChain(signer Certificates) *pair {
-	return &pair{p.leaf, slices.Concat(Certificates{p.leaf}, signer[1:]).pem(), p.key}
+// withChain returns the pair with just these certificates sent along.
+func (p *pair) withChain(chain Certificates) *pair {
+	return &pair{p.leaf, slices.Concat(Certificates{p.leaf}, chain).pem(), p.key}
 }
 
 func (p *pair) credential() rest.Config {
@@ -153,7 +153,9 @@ func (u *update) updateClient(ctx context.Context, conf *kubeconfigFile, pairs c
 			return nil, err
 		}
 	}
-	next = next.withChain(signer)
+	// A kubelet does not start on a client chain of which any part has expired.
+	endsSooner := func(cert *x509.Certificate) bool { return cert.NotAfter.Before(next.leaf.NotAfter) }
+	next = next.withChain(slices.DeleteFunc(slices.Clone(signer[1:]), endsSooner))
 	if err := u.writeSeries(clientSeries, pairs.stored, next); err != nil {
 		return nil, err
 	}
@@ -200,5 +202,5 @@ func (u *update) updateServing(ctx context.Context, conf *kubeconfigFile, client
 			return err
 		}
 	}
-	return u.writeSeries(servingSeries, stored, next.withChain(signer))
+	return u.writeSeries(servingSeries, stored, next.withChain(signer[1:]))
 }

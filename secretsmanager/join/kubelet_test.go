@@ -99,6 +99,26 @@ func TestNewKubeconfigReachesTheKubeletsOwnStore(t *testing.T) {
 	assert.Zero(t, api.requestCount())
 }
 
+func TestCrossCertificateIsSentAlongUntilDone(t *testing.T) {
+	old, next := newCA(t, "old"), newCA(t, "next")
+	for validity, clientChain := range map[time.Duration]int{2 * pki.DefaultValidity: 2, time.Hour: 1} {
+		api := startAPI(t, old)
+		n, cluster := joinedNode(t, api, old), api.enter(next, old)
+		cross, err := old.Resign(next, validity, time.Time{})
+		require.NoError(t, err)
+		cluster.ClientSigner, cluster.ServingSigner = certificatesOf(next, cross), certificatesOf(next, cross)
+		require.True(t, n.update(cluster))
+		require.False(t, n.update(cluster))
+		serving := n.stored("kubelet-server")
+		assert.Equal(t, [][]byte{cross.X509().Raw}, serving.Certificate[1:])
+		assert.Len(t, n.stored("kubelet-client").Certificate, clientChain, "one that ends before the leaf would keep the kubelet from starting")
+
+		require.True(t, n.update(api.enter(next)))
+		assert.Equal(t, serving.Certificate[:1], n.stored("kubelet-server").Certificate)
+		assert.Len(t, n.stored("kubelet-client").Certificate, 1)
+	}
+}
+
 func TestCertificateIsRenewedBeforeItExpires(t *testing.T) {
 	ca := newCA(t, "ca")
 	api := startAPI(t, ca)
