@@ -13,7 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/util/retry"
+
+	"github.com/planekeys/planekeys/internal/retry"
 )
 
 const (
@@ -97,7 +98,7 @@ func (r ManagedResource) Deploy(ctx context.Context) error {
 	if err := s.apply(ctx, []Object{payload}); err != nil {
 		return err
 	}
-	if err := retry.RetryOnConflict(retry.DefaultBackoff, func() error { return r.replaceSpec(ctx, s, resource) }); err != nil {
+	if err := retry.OnConflict(func() error { return r.replaceSpec(ctx, s, resource) }); err != nil {
 		return s.writeError(resource, err)
 	}
 	if err := s.apply(ctx, monitoring); err != nil {

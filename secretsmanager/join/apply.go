@@ -17,6 +17,8 @@ import (
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/clientcmd"
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
+
+	"github.com/planekeys/planekeys/internal/retry"
 )
 
 // versionsAnnotation of cluster-info has the latest [Cluster.Versions] that were applied.
@@ -43,7 +45,7 @@ func Apply(ctx context.Context, client kubernetes.Interface, cluster Cluster, to
 	core := client.CoreV1()
 	lostRace := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
 	backoff := wait.Backoff{Steps: 10, Duration: 10 * time.Millisecond, Factor: 1.5, Jitter: 1}
-	err = retryOn(backoff, lostRace, func() error {
+	err = retry.OnError(backoff, lostRace, func() error {
 		// This is read before the tokens, so that its version also stands for the tokens that others have signed with.
 		info, err := readInfo(ctx, core, cluster)
 		if err != nil {

@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/certificate"
 
+	"github.com/planekeys/planekeys/internal/retry"
 	"github.com/planekeys/planekeys/pki"
 )
 
@@ -179,7 +180,7 @@ func (u *update) renewClient(ctx context.Context, conf *kubeconfigFile, old *pai
 			old.leaf.Issuer, old.leaf.NotAfter.Format(time.RFC3339), ErrTokenNeeded)
 	}
 	// An API server takes a moment to learn of a token that has just been stored.
-	err = retryOn(wait.Backoff{Steps: 6, Duration: 100 * time.Millisecond, Factor: 2}, apierrors.IsUnauthorized, func() (err error) {
+	err = retry.OnError(wait.Backoff{Steps: 6, Duration: 100 * time.Millisecond, Factor: 2}, apierrors.IsUnauthorized, func() (err error) {
 		next, err = u.request(ctx, conf.cluster, rest.Config{BearerToken: u.Token.Reveal()}, order)
 		return err
 	})
