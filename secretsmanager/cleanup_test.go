@@ -117,3 +117,31 @@ func TestStaleListDoesNotBringBackWhatAManagerDeleted(t *testing.T) {
 	require.NoError(t, err)
 	requireStep(t, res, "tlsauth", sm.ActionCreate, sm.ReasonMissing)
 }
+
+func TestCleanupSparesAnotherProgramsSecrets(t *testing.T) {
+	theirs := []sm.Spec{sm.CASpec{Name: "their-ca"}, sm.CertificateSpec{Name: "their-leaf", CA: "their-ca", CommonName: "a"}}
+	r, _ := generated(t, theirs...)
+	r.specs = []sm.Spec{sm.CASpec{Name: "ca"}, sm.CertificateSpec{Name: "guest", CA: "their-ca", CommonName: "b"}}
+	r.generate()
+	deleted, err := r.cleanup()
+	require.NoError(t, err)
+	assert.Empty(t, deleted)
+}
+
+func TestCleanupKeepsANamedRootThatAnUnreadableRecordMayHangOn(t *testing.T) {
+	r, _ := generated(t, sm.CASpec{Name: "ca"}, sm.CertificateSpec{Name: "leaf", CA: "ca", CommonName: "a"}, sm.TLSAuthSpec{Name: "tlsauth"})
+	r.set("leaf", stateKey, []byte(`{"format":99}`))
+	r.specs = r.specs[2:]
+	_, err := r.cleanup("ca")
+	require.ErrorContains(t, err, `"leaf" cannot be read, and may be made from it`)
+}
+
+func TestCleanupKeepsARecordThatMayBeARoot(t *testing.T) {
+	r, _ := generated(t, sm.SSHKeySpec{Name: "ssh"}, sm.TLSAuthSpec{Name: "tlsauth"})
+	r.set("ssh", stateKey, []byte("garbage"))
+	r.remove(ledgerName)
+	r.specs = r.specs[1:]
+	deleted, err := r.cleanup()
+	require.NoError(t, err)
+	assert.Empty(t, deleted)
+}

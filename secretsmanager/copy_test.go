@@ -1,6 +1,7 @@
 package secretsmanager_test
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -83,4 +84,65 @@ func TestCopyNeverOverwritesADifferentRoot(t *testing.T) {
 	assert.Empty(t, foreign.raw("server").Data)
 	assert.True(t, foreign.has("encryption"), "one odd record held up the others")
 	require.ErrorIs(t, source.copyFrom(newRig(t)), sm.ErrNotFound)
+}
+
+func TestRootThatWasDeletedAndMadeAgainBlocksNoCopy(t *testing.T) {
+	r, first, backup := backedUp(t, everyKind()...)
+	r.specs = without(everyKind(), "sub", "client", "clients")
+	r.generate()
+	_, err := r.cleanup("sub")
+	require.NoError(t, err)
+	r.specs = everyKind()
+	again := r.generate()
+
+	r.remove("encryption")
+	require.NoError(t, r.copyFrom(backup))
+	assert.Equal(t, again.Data("sub"), r.generate().Data("sub"))
+
+	require.NoError(t, backup.copyFrom(r))
+	assert.Equal(t, again.Data("client"), backup.generate().Data("client"))
+	assert.True(t, backup.holdsAside(first.Data("sub")["ca.key"]))
+}
+
+func TestLostRootHoldsUpNoOtherBackupAndStaysLostThere(t *testing.T) {
+	r, _ := generated(t, everyKind()...)
+	r.remove("encryption")
+	backup := newRig(t, everyKind()...)
+	requireRootError(t, backup.copyFrom(r), "encryption", sm.ReasonLost)
+	res, err := backup.try()
+	requireRootError(t, err, "encryption", sm.ReasonLost)
+	assert.Empty(t, res.Changed())
+}
+
+func TestBackupOfRootsAtTheirLimitStaysWithinIt(t *testing.T) {
+	roots := func(round int) (specs []sm.Spec, names []string) {
+		for i := range corev1.MaxSecretSize / (253 + 32) {
+			names = append(names, fmt.Sprintf("%d-%0251d", round, i))
+			specs = append(specs, sm.CustomSpec{Name: names[i], Root: true, Generate: cookieSpec().Generate})
+		}
+		return specs, names
+	}
+	r, backup := newRig(t), newRig(t)
+	keeper := []sm.Spec{sm.TLSAuthSpec{Name: "a"}}
+	for round := range 2 {
+		specs, names := roots(round)
+		_, err := r.manager().Generate(t.Context(), append(specs, keeper...)...)
+		require.NoError(t, err)
+		require.NoError(t, backup.copyFrom(r))
+		assert.Less(t, len(backup.raw(ledgerName).Data[stateKey]), corev1.MaxSecretSize)
+		_, err = r.manager().Cleanup(t.Context(), keeper, names...)
+		require.NoError(t, err)
+	}
+}
+
+func TestCallsThatHaveNothingToDoCostFewReads(t *testing.T) {
+	r, _, backup := backedUp(t, everyKind()...)
+	r.store.Reset()
+	require.NoError(t, backup.copyFrom(r))
+	assert.LessOrEqual(t, r.store.Calls(storetest.All), 3)
+
+	r.phase("one", sm.PhaseTrust, phased()...)
+	_, err := r.tryRotate(sm.Rotation{ID: "one", Names: phased(), To: sm.PhaseTrust})
+	require.NoError(t, err)
+	assert.LessOrEqual(t, r.store.Calls(storetest.All), 3)
 }

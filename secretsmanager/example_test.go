@@ -3,6 +3,7 @@ package secretsmanager_test
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"log"
 	"time"
@@ -150,4 +151,26 @@ func ExampleApply() {
 	// Output:
 	// create [ca.crt tls.crt tls.key]
 	// keep []
+}
+
+func ExampleManager_Restore() {
+	ctx := context.Background()
+	store, backup := secretsmanager.NewMemoryStore(), secretsmanager.NewMemoryStore()
+	key := secretsmanager.EncryptionKeySpec{Name: "encryption-key"}
+	first, _ := secretsmanager.New(store)
+	result, _ := first.Generate(ctx, key)
+	setID := result.SetID // Keep it outside the store.
+	_, _ = secretsmanager.Copy(ctx, backup, store, "")
+	store = secretsmanager.NewMemoryStore() // Someone wipes the store.
+
+	manager, err := secretsmanager.New(store, secretsmanager.WithSetID(setID))
+	if err != nil {
+		log.Fatal(err)
+	}
+	_, err = manager.Generate(ctx, key)
+	if errors.Is(err, secretsmanager.ErrWrongSet) {
+		plan, err := manager.Restore(ctx, backup)
+		fmt.Println(plan.Step("encryption-key").Action, err)
+	}
+	// Output: create <nil>
 }

@@ -109,7 +109,7 @@ func (r *rig) generate() *sm.Result {
 	res, err := r.try()
 	require.NoError(r.t, err)
 	for _, step := range res.Steps {
-		require.Equal(r.t, plan.Step(step.Name).Action == sm.ActionKeep, step.Action == sm.ActionKeep, "%s\nplan:\n%s\nresult:\n%s", step.Name, plan, res)
+		requireStep(r.t, plan, step.Name, step.Action, step.Reason)
 	}
 	r.requireSettled()
 	return res

@@ -67,7 +67,7 @@ func (t *transfer) takeOverFacts(notes *record.Notes) {
 	}
 	for _, e := range t.to.All() {
 		// The record stays. Its note goes, or the notes of a backup would grow past their limit.
-		if noted, _ := t.to.Noted(e.Name); t.from.IsFormer(noted.Lineage) && t.byName[e.Name] == nil {
+		if _, noted := t.to.Noted(e.Name); noted && t.from.Lookup(e.Name) == nil && !source.Incomplete {
 			notes.Strike(e.Name)
 		}
 	}
