@@ -13,7 +13,8 @@ import (
 
 // Apply makes Generate's decision for one certificate or kubeconfig, and carries it out in secret.
 // It is for operators with a create-or-update loop of their own: call it in the mutate function,
-// and come back at the step's Due. It uses no store and never makes a root. A zero now means
+// and come back at the step's Due. It uses no store and never makes a root, and a certificate whose
+// spec names another CA is issued by that one at once. A zero now means
 // time.Now().
 //
 // Inputs are the Secrets that the spec names. A CA may be a manager's, or any Secret with ca.crt and
