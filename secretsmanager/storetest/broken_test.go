@@ -3,6 +3,7 @@ package storetest
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"runtime"
 	"slices"
@@ -49,6 +50,13 @@ func (b *broken) awaitRival() {
 	b.writers.Add(1)
 	for b.writers.Load() < 2 {
 		time.Sleep(time.Millisecond)
+	}
+}
+
+func (b *broken) Format(f fmt.State, _ rune) {
+	if b.flaw == "prints what it holds" {
+		list, _ := b.Store.List(context.Background(), identity)
+		_, _ = fmt.Fprint(f, list[0].Data)
 	}
 }
 
@@ -168,6 +176,7 @@ func TestBrokenStoresAreCaught(t *testing.T) {
 		"changes its argument":          "Isolation",
 		"takes any failure for absence": "Cancelled",
 		"takes an outage for damage":    "Cancelled",
+		"prints what it holds":          "Printing",
 		"checks, then creates":          "RacingCreates",
 		"checks, then updates":          "RacingUpdates",
 		"only claims to delete":         "UpdateRacesDelete",

@@ -56,6 +56,7 @@ func checks() []check {
 		{"ListByIdentity", checkListByIdentity},
 		{"Isolation", checkIsolation},
 		{"Cancelled", checkCancelled},
+		{"Printing", checkPrinting},
 		{"RacingCreates", checkRacingCreates},
 		{"RacingUpdates", checkRacingUpdates},
 		{"UpdateRacesDelete", checkUpdateRacesDelete},
