@@ -39,7 +39,7 @@ func (p *Publisher) Adoptions(ctx context.Context, specs ...secretsmanager.Spec)
 	var adoptions []secretsmanager.Adoption
 	var errs []error
 	adopt := func(c *copied) {
-		adoptions = append(adoptions, secretsmanager.Adoption{Spec: c.spec, Data: c.data})
+		adoptions = append(adoptions, secretsmanager.Adoption{Spec: c.spec, Data: c.data, Version: c.copies[0].Version})
 	}
 	signs := map[string]bool{} // by the name of a CA
 	for _, c := range found {
@@ -73,13 +73,19 @@ type copied struct {
 	copies []*stored      // the latest first
 	source *corev1.Secret // nil unless it is sound
 	data   secretsmanager.Material
+	// ahead is a copy that was made from a later version than any copy has, or nil.
+	ahead *stored
 }
 
 // findCopied reads the copies of each spec live, and then its secret.
 func (p *Publisher) findCopied(ctx context.Context, ours []*stored, specs []secretsmanager.Spec) (found []*copied, _ error) {
 	objects := map[string][]string{}
+	dependants := map[string][]*stored{}
 	for _, s := range ours {
 		objects[s.From] = append(objects[s.From], s.secret.Name)
+		for name := range s.Inputs {
+			dependants[name] = append(dependants[name], s)
+		}
 	}
 	for _, spec := range specs {
 		c := &copied{spec: spec, form: formOf(spec)}
@@ -103,6 +109,11 @@ func (p *Publisher) findCopied(ctx context.Context, ours []*stored, specs []secr
 		slices.SortStableFunc(c.copies, func(a, b *stored) int {
 			return cmp.Or(cmp.Compare(b.Version.Counter, a.Version.Counter), cmp.Compare(b.Serial, a.Serial))
 		})
+		for _, s := range dependants[spec.SecretName()] {
+			if s.Inputs[spec.SecretName()].After(c.copies[0].Version) {
+				c.ahead = s
+			}
+		}
 		var err error
 		if c.source, err = p.get(ctx, spec.SecretName()); err != nil && !isGone(err) {
 			return nil, err
@@ -130,6 +141,10 @@ func (c *copied) checkRoot() error {
 // readBack sets data from the copies of the latest version.
 func (c *copied) readBack() error {
 	latest := c.copies[0]
+	if c.ahead != nil {
+		return fmt.Errorf("%w: the copy %q was made from a later version than %q has, so that may hold a key which was revoked; "+
+			"restore it from a backup, or pass the copy's data to Adopt yourself", secretsmanager.ErrRefused, c.ahead.secret.Name, latest.secret.Name)
+	}
 	c.data = secretsmanager.Material{}
 	for _, s := range c.copies {
 		if s.Version.Lineage != latest.Version.Lineage {

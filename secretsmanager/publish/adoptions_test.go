@@ -146,3 +146,27 @@ func TestTheSameKeysInANewStoreMayBePublished(t *testing.T) {
 	w.publish(copies...)
 	assert.Equal(t, w.result.Data("web")["tls.key"], w.data("web")["tls.key"])
 }
+
+func TestARevokedKeyDoesNotComeBackFromACopyThatLags(t *testing.T) {
+	w := newWorld(t)
+	w.publish(withKeys(w.all(publish.Copy{}))...)
+	var err error
+	w.result, err = w.manager.Rotate(t.Context(), secretsmanager.Rotation{ID: "leak", Names: []string{"ca"}, Immediate: true}, w.specs...)
+	require.NoError(t, err)
+	lost := w.result.Secret("ca")
+
+	// The store remembers the later version.
+	require.NoError(t, w.source.Delete(t.Context(), lost))
+	adoptions, err := w.publisher.Adoptions(t.Context(), w.specs...)
+	require.NoError(t, err)
+	_, err = w.manager.Adopt(t.Context(), adoptions...)
+	require.ErrorIs(t, err, secretsmanager.ErrRefused)
+
+	// Only another copy does.
+	_, err = w.source.Create(t.Context(), lost)
+	require.NoError(t, err)
+	w.publish(publish.Copy{From: "web"})
+	w.onStore(secretsmanager.NewMemoryStore())
+	_, err = w.publisher.Adoptions(t.Context(), w.specs...)
+	require.ErrorContains(t, err, `the copy "web" was made from a later version`)
+}
