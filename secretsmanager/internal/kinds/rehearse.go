@@ -12,6 +12,8 @@ import (
 type standIn struct {
 	create      func() (*pki.CA, error)
 	limitsNames bool
+	// signsAnyCA means that it is a root with no constraints.
+	signsAnyCA bool
 }
 
 // signed is implemented by the logic of a kind that a CA signs.
@@ -48,18 +50,24 @@ func (l caLogic) rehearse(spec *Spec, parent *standIn, now time.Time) (*standIn,
 	req.Key, req.Now = pki.Ed25519, now
 	own := &standIn{limitsNames: len(req.PermittedNames)+len(req.ExcludedNames) > 0}
 	if parent == nil {
+		own.signsAnyCA = !own.limitsNames && req.MaxPathLen == nil
 		own.create = sync.OnceValues(func() (*pki.CA, error) { return pki.NewCA(req) })
 		return own, nil
 	}
-	ca, err := parent.create()
-	if err == nil {
-		ca, err = ca.NewIntermediate(req)
+	own.limitsNames = own.limitsNames || parent.limitsNames
+	own.create = sync.OnceValues(func() (*pki.CA, error) {
+		ca, err := parent.create()
+		if err != nil {
+			return nil, err
+		}
+		return ca.NewIntermediate(req)
+	})
+	if parent.signsAnyCA {
+		return own, nil
 	}
-	if err != nil {
+	if _, err := own.create(); err != nil {
 		return nil, spec.BadNeed(spec.Needs[0], err)
 	}
-	own.limitsNames = own.limitsNames || parent.limitsNames
-	own.create = func() (*pki.CA, error) { return ca, nil }
 	return own, nil
 }
 
