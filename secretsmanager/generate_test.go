@@ -91,7 +91,7 @@ func TestFirstPassWritesEachSecretOnce(t *testing.T) {
 	res, err := r.try()
 	require.NoError(t, err)
 	assert.Equal(t, len(res.Steps)+2, r.store.Calls(storetest.Writes), "one for each, and the record of roots before and after the roots")
-	assert.Equal(t, 2, r.store.Calls(storetest.Reads))
+	assert.Equal(t, 2+7, r.store.Calls(storetest.Reads), "the list, the record of roots, four roots and three credentials")
 }
 
 func TestUnchangedPassIsOneListAndNoCryptography(t *testing.T) {

@@ -59,7 +59,7 @@ func (a *authority) followParent(k *caKeyring, in *Situation) (*change, error) {
 // children returns the generations that the spec's parent answers for.
 func (a *authority) children(k *caKeyring, parent *record.Record, in *Situation) (children []*caGeneration) {
 	for _, g := range k.With(record.Current, record.Next, record.Previous) {
-		adoptedWithParent := g.Parent == "" && g.Lender == "" && !g.Payload.SelfSigned() && parent != nil && bundleAccepts(parent, g.Payload.X509())
+		adoptedWithParent := g.Parent == "" && g.Lender == "" && !g.Payload.SelfSigned() && parent != nil && issued(parent, g)
 		if adoptedWithParent {
 			g.Parent = a.parent
 		}
@@ -69,6 +69,16 @@ func (a *authority) children(k *caKeyring, parent *record.Record, in *Situation)
 		}
 	}
 	return children
+}
+
+// issued reports whether a stored CA has signed a generation. A self-signed one may have done so with
+// a key that it has replaced since the generation was adopted.
+func issued(parent *record.Record, g *caGeneration) bool {
+	if bundleAccepts(parent, g.Payload.X509()) {
+		return true
+	}
+	chain, _ := pemKeyHashes(g.Data[DataChain]) // It has none if it was adopted without its ancestors.
+	return len(chain) == 2 && parent.Get(DataChain) == nil && parent.History().HasKeys(chain[1:])
 }
 
 func dueForResigning(g *caGeneration, parent *record.Record, in *Situation) bool {

@@ -136,7 +136,7 @@ func (c *credential) cannotIssue(in *Situation, ca *pki.CA, why outcome.Verdict,
 func (c *credential) forecast(in *Situation) Decision {
 	moving := in.Own != nil && in.Spec.nameIn(fieldFormerCA) != ""
 	if moving && slices.Contains(in.Inputs, nil) {
-		return Decision{Verdict: entersMove(in)} // Its new CA is yet to be made.
+		return c.forecastMove(in)
 	}
 	issuer := "CA"
 	if moving && in.Own.Rotation.Phase != record.Switch {

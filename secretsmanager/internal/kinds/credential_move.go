@@ -114,6 +114,20 @@ func (c *credential) decideMove(in *Situation) Decision {
 	return d
 }
 
+// forecastMove is for a certificate whose new CA is yet to be made. It may need another from the former.
+func (c *credential) forecastMove(in *Situation) Decision {
+	var former *pki.CA
+	if !in.coming(fieldFormerCA).changesSigner() {
+		former, _ = SignerOf(in.input(fieldFormerCA), in.Signers) // Only a sound CA counts as a former one.
+	}
+	unasked := *in
+	unasked.Request = nil
+	if _, why, _ := c.inPhase(record.Rotation{Phase: record.Trust}, in).examine(&unasked, former); why != nil {
+		return Decision{Verdict: *why, TakesKey: true}
+	}
+	return Decision{Verdict: entersMove(in)}
+}
+
 func entersMove(in *Situation) outcome.Verdict {
 	return outcome.Because(outcome.Rotate, outcome.SpecChanged, "enters trust of its move to %q", in.Spec.nameIn("CA"))
 }

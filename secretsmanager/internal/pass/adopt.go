@@ -75,6 +75,9 @@ func (p *pass) storeOffer(t *task, why outcome.Verdict, replaced *record.Record)
 	d := decided(why)
 	d.base = p.latestVersion(t)
 	if published := t.adoption.version; published.Lineage != "" {
+		if t.Record != nil && t.Record.Version.After(published) {
+			d.base = t.Record.Version // It counts even if a foreign record of roots disowns it.
+		}
 		if err := checkPublished(published, d.base); err != nil {
 			return failed(outcome.Refusal(t.Name, "%w; find a later copy, or clear Version to adopt it all the same", err))
 		}

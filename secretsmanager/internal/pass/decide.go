@@ -213,7 +213,7 @@ func (p *pass) mustStartOver(t *task) (outcome.Verdict, bool) {
 		return outcome.Because(outcome.Renew, outcome.SpecChanged, "it was a %s", r.Kind), true
 	case len(t.witnesses) > 0:
 		return outcome.Because(outcome.Renew, outcome.RolledBack, "it is older than the version that %q shows", t.witnesses[0].Name), true
-	case !t.spec.Root && p.isNotable(t) && p.survey.IsStranger(t.Entry):
+	case !t.spec.Root && p.isNotable(t) && r != t.written && p.survey.IsStranger(t.Entry):
 		return outcome.Because(outcome.Renew, outcome.Replaced, "one of another lineage was put in its place"), true
 	}
 	return outcome.Verdict{}, false
@@ -229,6 +229,9 @@ func (p *pass) forecast(t *task) decision {
 			d = decision{Decision: kinds.Decision{TakesKey: t.spec.Key != "", SignsLike: d.SignsLike}}
 		}
 		return p.withLineage(t, d, why, true)
+	}
+	if slices.Contains(t.situation.Inputs, nil) {
+		d.Content = nil // No record can be built on an input that is yet to be made.
 	}
 	if d.Action != "" && d.Content == nil {
 		return d

@@ -41,7 +41,7 @@ func (p *pass) mustReadAll() bool {
 // live, with all that its decision rests on, in the order that set.Survey.Prove explains.
 func (p *pass) nextReads(unnoted []*task) []*set.Entry {
 	var reads set.Reads
-	p.isNew = p.isNew && (p.wrote || p.set.Roots.Absent())
+	p.isNew = p.isNew && (p.wrote || p.survey.Empty())
 	if len(p.order) > 0 && !p.survey.Established() {
 		p.survey.ProveRoots(&reads)
 	}
@@ -53,6 +53,10 @@ func (p *pass) nextReads(unnoted []*task) []*set.Entry {
 		case t.Err != nil || t.decision.leavesAlone():
 		case p.createsInNewSet(t):
 			reads.Once(p.set.Roots)
+			if p.isNotable(t) {
+				// An empty list may be stale, and the record of roots may be lost.
+				reads.Once(t.Entry)
+			}
 		default:
 			p.confirm(t, &reads)
 		}
@@ -60,10 +64,10 @@ func (p *pass) nextReads(unnoted []*task) []*set.Entry {
 	return reads.Next()
 }
 
-// createsInNewSet reports whether a task can do without reads of its own. In a new set there is
+// createsInNewSet reports whether a task can do without reads in order. In a new set there is
 // nothing to lose, and Create itself finds a name that is taken.
 func (p *pass) createsInNewSet(t *task) bool {
-	return p.isNew && !p.job.Dry && t.decision.Reason == outcome.Missing && t.ReadAt == 0
+	return p.isNew && !p.job.Dry && t.decision.Reason == outcome.Missing
 }
 
 // confirm asks for all the reads that a task's decision rests on.

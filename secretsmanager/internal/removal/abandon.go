@@ -52,8 +52,10 @@ func needsAbandoning(survey *set.Survey, e *set.Entry, now int64) (bool, error) 
 	_, noted := survey.Noted(e.Name)
 	fault := survey.JudgeRoot(e)
 	r := e.Record
+	// Another secret's record under a lost root's name makes Generate report that root as replaced.
+	misplaced := !noted && survey.IsStranger(e)
 	switch {
-	case r == nil && noted && !survey.IsRoot(e), r != nil && r.HasState() && !survey.IsRoot(e):
+	case !survey.IsRoot(e) && (noted || (r != nil && r.HasState() && !misplaced)):
 		return false, outcome.Refusal(e.Name, "it is no root, so Generate mends it")
 	case r == nil:
 		return fault != nil, nil

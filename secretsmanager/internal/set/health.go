@@ -76,8 +76,19 @@ func (v *Survey) IsStranger(e *Entry) bool {
 	if r.Set.Lineage != "" && r.Set.Lineage != v.ID {
 		return true
 	}
+	if r.Root && v.notedLineages()[r.Version.Lineage] {
+		return true // It is a copy of another root, or was swapped with one.
+	}
 	// With a complete record of roots, one that it lacks has just been made.
 	return v.Incomplete() && v.dependantsKnowAnother(e)
+}
+
+func (v *Survey) findNotedLineages() map[string]bool {
+	lineages := make(map[string]bool, len(v.facts.Inputs))
+	for _, version := range v.facts.Inputs {
+		lineages[version.Lineage] = true
+	}
+	return lineages
 }
 
 // dependantsKnowAnother reports whether all that was made from an entry names another lineage.

@@ -29,6 +29,8 @@ type Survey struct {
 	witnesses map[*Entry][]*Entry
 	// dependants is Set.Dependants, worked out when it is first needed.
 	dependants func() map[string][]*Entry
+	// notedLineages has the lineages of all noted roots, and is worked out likewise.
+	notedLineages func() map[string]bool
 }
 
 // Survey compares all records of the picture with each other.
@@ -37,6 +39,7 @@ func (s *Set) Survey() *Survey {
 	if r := s.Roots.Record; r != nil && r.Kind == record.RootsKind && r.OwnedBy(s.Identity) && !s.isOtherSets(r) {
 		v.roots, v.facts = r, &r.State
 	}
+	v.notedLineages = sync.OnceValue(v.findNotedLineages)
 	v.ID = v.findID()
 	v.findWitnesses()
 	v.findEarlierLife()
@@ -113,7 +116,10 @@ func (v *Survey) findWitnesses() {
 	}
 	for _, witness := range v.all {
 		for name, named := range v.Inputs(witness) {
-			if e := v.byName[name]; isBehind(e, named) && !v.IsFormer(named.Lineage) {
+			e := v.byName[name]
+			// A lineage that was given up counts again if someone puts it back.
+			putBack := e.Record != nil && e.Record.Version.Lineage == named.Lineage
+			if isBehind(e, named) && (putBack || !v.IsFormer(named.Lineage)) {
 				add(e, witness)
 			}
 		}
@@ -193,12 +199,27 @@ func (v *Survey) Witnesses(e *Entry) []*Entry { return v.witnesses[e] }
 // Latest returns the latest version of an entry that another record names. The noted lineage wins.
 func (v *Survey) Latest(e *Entry) record.Version {
 	latest, _ := v.Noted(e.Name)
-	for _, witness := range v.witnesses[e] {
+	for _, witness := range v.rememberers(e) {
 		if version := v.Inputs(witness)[e.Name]; latest.Lineage == "" || version.After(latest) {
 			latest = version
 		}
 	}
 	return latest
+}
+
+// rememberers returns an entry's witnesses. If a stranger has its place, they are all that was made
+// from the secret which it displaced.
+func (v *Survey) rememberers(e *Entry) (found []*Entry) {
+	if !v.IsStranger(e) {
+		return v.witnesses[e]
+	}
+	for _, dependant := range v.dependants()[e.Name] {
+		if named := v.Inputs(dependant)[e.Name]; named.Lineage != e.Record.Version.Lineage && !v.IsFormer(named.Lineage) {
+			found = append(found, dependant)
+		}
+	}
+	slices.SortFunc(found, func(a, b *Entry) int { return strings.Compare(a.Name, b.Name) })
+	return found
 }
 
 // CheckID returns an error unless the store holds the set that the caller asked for.
