@@ -8,6 +8,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,21 +24,24 @@ func newSimWorld(seed uint64, store sm.Store) *simWorld {
 	w := &simWorld{simOracle: newSimOracle(store), rand: rand.New(rand.NewPCG(seed, 0)), now: epoch()}
 	w.faults, w.staleness, w.mishaps = simPick(w, 0, 1, 4), simPick(w, 0, 30, 80), simPick(w, 0, 10, 30)
 	w.rivals, w.revisions = simPick(w, 2, 10, 40), w.chance(25)
+	w.disasters, w.wrongClocks = simPick(w, 0, 0, 12, 25), w.chance(15)
+	w.keepsID, w.gated = w.chance(30), w.chance(15)
+	w.backup, w.target, w.fastest = newSimPlace("backup"), newSimPlace("target"), day
 
 	// Each schedule has a small part of all kinds, so that its operations meet on the same secrets.
-	w.base = []sm.Spec{sm.CASpec{Name: "ca", Validity: 100 * day}}
+	w.base = []sm.Spec{sm.CASpec{Name: "ca", Key: pki.Ed25519, Validity: 100 * day}}
 	parts := [][]sm.Spec{
-		{sm.CASpec{Name: "sub", Parent: "ca", Validity: 60 * day}, sm.CertificateSpec{Name: "client", CA: "sub", CommonName: "client", Validity: 30 * day}},
+		{sm.CASpec{Name: "sub", Key: pki.Ed25519, Parent: "ca", Validity: 60 * day}, sm.CertificateSpec{Name: "client", Key: pki.Ed25519, CA: "sub", CommonName: "client", Validity: 30 * day}},
 		{sm.StaticTokensSpec{Name: "tokens", Users: []sm.TokenUser{{Name: "probe"}}}, sm.TokenSpec{Name: "probe", Tokens: "tokens", User: "probe", CA: "ca"}},
 		{sm.EncryptionKeySpec{Name: "encryption"}},
-		{simPick[sm.Spec](w, sm.SigningKeySpec{Name: "signing", Key: pki.ECDSAP256}, sm.SSHKeySpec{Name: "ssh", Key: pki.ECDSAP256})},
+		{simPick[sm.Spec](w, sm.SigningKeySpec{Name: "signing", Key: pki.ECDSAP256}, sm.SSHKeySpec{Name: "ssh"})},
 	}
 	w.rand.Shuffle(len(parts), func(i, j int) { parts[i], parts[j] = parts[j], parts[i] })
 	w.base = append(w.base, slices.Concat(parts[:simPick(w, 1, 1, 2)]...)...)
 	w.extras = []sm.Spec{simPick[sm.Spec](w,
-		sm.CASpec{Name: "extra", Validity: 100 * day}, sm.CASpec{Name: "extra", Validity: 100 * day},
+		sm.CASpec{Name: "extra", Key: pki.Ed25519, Validity: 100 * day}, sm.CASpec{Name: "extra", Key: pki.Ed25519, Validity: 100 * day},
 		sm.SigningKeySpec{Name: "extra", Key: pki.ECDSAP256}, sm.TLSAuthSpec{Name: "extra"},
-		sm.KubeconfigSpec{Name: "extra", CA: "ca", Server: "api.example.com", CommonName: "admin", Validity: 20 * day},
+		sm.KubeconfigSpec{Name: "extra", Key: pki.Ed25519, CA: "ca", Server: "api.example.com", CommonName: "admin", Validity: 20 * day},
 	)}
 
 	specs := w.someSpecs()
@@ -45,20 +49,18 @@ func newSimWorld(seed uint64, store sm.Store) *simWorld {
 		skew := simPick(w, 0, 0, time.Second, -time.Second, 2*time.Minute, -2*time.Minute, simPick(w, day, -day))
 		w.actors = append(w.actors, &simActor{world: w, name: name, skew: skew, specs: specs})
 	}
-	plant := func(name, owner, state string) {
-		meta := metav1.ObjectMeta{Name: name, Labels: map[string]string{sm.IdentityLabel: owner}}
-		w.must(w.force(name, &corev1.Secret{ObjectMeta: meta, Data: map[string][]byte{stateKey: []byte(state)}}, false))
-	}
-	plant("theirs", "other", `{}`)
-	if w.chance(12) {
-		plant("future", sm.DefaultIdentity, `{"format":2}`)
-	}
+	w.plant("theirs", "other", `{}`)
 	return w
+}
+
+func (w *simWorld) plant(name, owner, state string) {
+	meta := metav1.ObjectMeta{Name: name, Labels: map[string]string{sm.IdentityLabel: owner}}
+	w.must(w.force(name, &corev1.Secret{ObjectMeta: meta, Data: map[string][]byte{stateKey: []byte(state)}}, false))
 }
 
 // someSpecs returns one release's idea of the set.
 func (w *simWorld) someSpecs() []sm.Spec {
-	server := sm.CertificateSpec{Name: "server", CA: "ca", Hosts: []string{simPick(w, "a.example.com", "b.example.com")}, Validity: 20 * day}
+	server := sm.CertificateSpec{Name: "server", Key: pki.Ed25519, CA: "ca", Hosts: []string{simPick(w, "a.example.com", "b.example.com")}, Validity: 20 * day}
 	specs := slices.Clone(w.base)
 	if w.chance(40) {
 		specs = append(specs, w.extras...)
@@ -88,7 +90,7 @@ func (w *simWorld) someSpecs() []sm.Spec {
 // ours returns the stored secrets of the set that a test accepts, by name.
 func (w *simWorld) ours(accept func(*simRecord) bool) (records []*simRecord) {
 	for _, name := range slices.Sorted(maps.Keys(w.held)) {
-		if r := w.held[name]; r.Format == 1 && accept(r) {
+		if r := w.held[name]; r.readable() && !strings.HasPrefix(name, simAsidePrefix) && accept(r) {
 			records = append(records, r)
 		}
 	}
@@ -109,7 +111,15 @@ func (w *simWorld) happen() {
 		w.damage(simPick(w, all...))
 		w.snapshot()
 	}
-	if w.chance(15) && w.restore() {
+	if w.chance(1) && !w.shaken && w.held[ledgerName] != nil && w.held["future"] == nil {
+		w.log("a later release writes")
+		w.plant("future", sm.DefaultIdentity, `{"format":99}`)
+		w.snapshot()
+	}
+	if w.chance(w.disasters) {
+		w.disaster()
+	}
+	if !w.shaken && w.chance(15) && w.restore() {
 		w.snapshot()
 	}
 }
@@ -117,7 +127,7 @@ func (w *simWorld) happen() {
 func (w *simWorld) damage(r *simRecord) {
 	name, secret := r.secret.Name, r.secret.DeepCopy()
 	mishap := simPick(w, "lose", "lose", "empty", "mark", "unlabel", "unstate", "roll back")
-	if r.Root && (mishap == "unstate" || mishap == "roll back") || name == ledgerName && mishap != "lose" && mishap != "unlabel" {
+	if r.Root && (mishap == "unstate" || mishap == "roll back") || (name == ledgerName || r.Kind == "roots") && mishap != "lose" && mishap != "unlabel" {
 		mishap = "mark"
 	}
 	w.log(mishap, name)
@@ -144,6 +154,20 @@ func (w *simWorld) damage(r *simRecord) {
 		secret, tampers = simPick(w, w.versions[name]...).secret, true
 	}
 	w.must(w.force(name, secret, tampers))
+	w.lostItsNotes = w.lostItsNotes || w.held[ledgerName] == nil
+	w.shaken = w.shaken || w.lostItsNotes && w.lacksARoot()
+}
+
+// lacksARoot reports whether a root is lost, or is yet to be made for some actor. Without the record
+// of roots, only a person can tell which.
+func (w *simWorld) lacksARoot() bool {
+	return slices.ContainsFunc(slices.Concat(w.base, w.extras), func(spec sm.Spec) bool {
+		switch spec.(type) {
+		case sm.CASpec, sm.SigningKeySpec, sm.SSHKeySpec, sm.EncryptionKeySpec:
+			return w.held[spec.SecretName()] == nil
+		}
+		return false
+	})
 }
 
 // restore is the person who puts back, from a perfect backup, each root that the set misses.
@@ -154,7 +178,7 @@ func (w *simWorld) restore() (restored bool) {
 			lineage = ledger.Inputs[name].Lineage
 		}
 		missed := held != nil || len(w.ours(func(r *simRecord) bool { return r.Inputs[name].Lineage != "" })) > 0
-		if !missed || w.backAt[name] != math.MaxInt && (lineage == "" || lineage == held.Version.Lineage || held.Kind == sm.KindCA) {
+		if !missed || w.backAt[name] != math.MaxInt && (lineage == "" || lineage == held.Version.Lineage) {
 			continue
 		}
 		for _, r := range slices.Backward(w.versions[name]) {
@@ -178,10 +202,15 @@ func (w *simWorld) operate(a *simActor) {
 			a.revision, a.manager = w.rand.Int64N(3), nil
 		}
 	}
+	if w.wrongClocks && w.chance(25) {
+		w.setClock(a)
+	}
 	ctx := context.Background()
 	retiring := w.ours(func(r *simRecord) bool { return r.Root && !r.rotating() && len(r.generations()) > 1 })
 	switch n := w.rand.IntN(100); {
-	case n < 40 || len(w.held) < 4:
+	case w.chance(3) || w.backAt["ca"] == math.MaxInt && w.chance(30) || w.shaken && w.chance(20):
+		w.recover(a)
+	case n < 32 || len(w.held) < 4:
 		op := &simOp{what: "Generate", specs: a.specs}
 		if w.chance(5) {
 			op.specs = append(slices.Clone(a.specs), sm.TLSAuthSpec{Name: simPick(w, "theirs", "future")})
@@ -190,10 +219,10 @@ func (w *simWorld) operate(a *simActor) {
 			res, err := m.Generate(ctx, op.specs...)
 			return func() { w.checkPass(a, res, err) }
 		})
-	case n < 50:
+	case n < 40:
 		op := &simOp{what: "Cleanup", cleanup: true, specs: a.specs}
 		if w.chance(60) {
-			op.specs = without(replacing(a.specs, sm.CertificateSpec{Name: "server", CA: "ca", Hosts: []string{"a.example.com"}}), "extra")
+			op.specs = without(replacing(a.specs, sm.CertificateSpec{Name: "server", Key: pki.Ed25519, CA: "ca", Hosts: []string{"a.example.com"}}), "extra")
 			op.named = simPick(w, nil, []string{"extra"}, []string{"extra"}, []string{"extra"}, []string{"ca"})
 		}
 		op.what += fmt.Sprint(op.named)
@@ -201,18 +230,11 @@ func (w *simWorld) operate(a *simActor) {
 			_, err := m.Cleanup(ctx, op.specs, op.named...)
 			return func() { w.count("cleanup refused", errors.Is(err, sm.ErrRefused)) }
 		})
-	case n < 56:
-		op, backup := &simOp{what: "Copy"}, sm.NewMemoryStore()
-		w.start(a, op, func(*sm.Manager) func() {
-			_, err := sm.Copy(ctx, backup, a, "")
-			return func() {
-				secrets, _ := backup.List(ctx, sm.DefaultIdentity)
-				name := w.ahead(secrets)
-				w.require(name == "", op, name, "a backup has nothing that is ahead of its input")
-				w.count("backup made", err == nil)
-			}
-		})
-	case n < 64 && len(retiring) > 0:
+	case n < 48:
+		w.backUp(a)
+	case n < 58:
+		w.publish(a)
+	case n < 63 && len(retiring) > 0:
 		op := &simOp{what: "Purge", purge: simPick(w, retiring...).secret.Name}
 		w.start(a, op, func(m *sm.Manager) func() {
 			_ = m.Purge(ctx, op.purge)
@@ -274,36 +296,20 @@ func (w *simWorld) checkPass(a *simActor, res *sm.Result, err error) {
 	w.checkResult(a.op, res, err)
 	w.count("request refused", errors.Is(err, sm.ErrRefused))
 	w.count("request waits for dependants", errors.Is(err, sm.ErrLagging))
-	if res == nil {
+	w.count("request held by the gate", errors.Is(err, sm.ErrHeld))
+	w.count("wrong set refused", errors.Is(err, sm.ErrWrongSet))
+	if a.result = res; res == nil {
 		return
+	}
+	w.require(a.setID == "" || res.SetID == a.setID, a.op, "", "a manager with a set's ID works on no other")
+	if w.keepsID && a.setID == "" && res.SetID != "" {
+		a.setID, a.restarts = res.SetID, true
 	}
 	for _, step := range res.Steps {
 		if secret := res.Secret(step.Name); secret != nil {
 			version := w.stored(secret).Version
-			w.require(!a.returned[step.Name].After(version) || w.tainted[version.Lineage], a.op, step.Name, "a manager returns nothing older than before")
+			w.require(!a.returned[step.Name].After(version) || w.tainted[version.Lineage] || w.shaken, a.op, step.Name, "a manager returns nothing older than before")
 			a.returned[step.Name] = version
 		}
 	}
-}
-
-// converge ends the schedule: one pass of the latest release, with nothing in its way, must leave a
-// set that works, and a second must write nothing.
-func (w *simWorld) converge() {
-	w.restore()
-	w.now = w.now.Add(day) // past the fastest clock
-	a := &simActor{world: w}
-	op := &simOp{what: "the last pass", revision: simLastRevision, specs: w.actors[0].specs}
-	a.simWatched = w.watch(w.begin(op))
-	m, err := sm.New(a.simWatched, append(simOptions(op.revision), sm.WithClock(a))...)
-	w.must(err)
-
-	res, err := m.Generate(context.Background(), op.specs...)
-	w.checkResult(op, res, err)
-	if err == nil {
-		err = simUsable(res, op.specs, w.now)
-	}
-	w.require(err == nil, op, fmt.Sprint(err), "one clean pass converges")
-	step := w.step
-	_, again := m.Generate(context.Background(), op.specs...)
-	w.require(err != nil || again == nil && w.step == step, op, "", "a second pass writes nothing")
 }

@@ -22,6 +22,8 @@ const (
 	simForeign = "foreign"
 	// simRelease is a label whose value rises with the revision.
 	simRelease = "release"
+	// simAsidePrefix starts the name of a Secret that keeps what a manager has displaced.
+	simAsidePrefix = "planekeys-aside."
 )
 
 // simOp is what a caller has asked of a manager, and so what that manager may do.
@@ -34,12 +36,20 @@ type simOp struct {
 	cleanup  bool
 	named    []string // roots that Cleanup may delete
 	purge    string
-	imports  bool // Adopt or Copy
+	imports  bool // Adopt, Restore, or Copy into the store
+	copies   bool // out of the store
+	restores bool // it imports only what is lost or damaged
+	abandons string
+	destroys bool
+	held     bool // the gate says no
+	setID    string
 	stale    bool // its list may be old
 	began    int
 }
 
 func (op *simOp) asks(name string) bool { return slices.Contains(op.request.Names, name) }
+
+func (op *simOp) givesUp(name string) bool { return op.destroys || slices.Contains(op.named, name) }
 
 func (op *simOp) wants(name string) bool {
 	return slices.ContainsFunc(op.specs, func(s sm.Spec) bool { return s.SecretName() == name || sm.BundleName(s.SecretName()) == name })
@@ -48,11 +58,19 @@ func (op *simOp) wants(name string) bool {
 // simOracle watches a store and holds each write and each result to the manager's rules. It knows
 // only what was asked for and what is stored.
 type simOracle struct {
-	mu      sync.Mutex
-	store   sm.Store
-	step    int
-	broken  []string
-	reached map[string]int
+	mu        sync.Mutex
+	store     sm.Store
+	step      int
+	broken    []string
+	atFailure string // the store when the first rule was broken
+	reached   map[string]int
+	changes   int
+	// shaken means that outsiders have changed several records, or whole roots. The store then no longer
+	// shows all that has happened, so the rules that rest on its history are off.
+	shaken   bool
+	forcedAt int  // the step of the last change behind the managers' backs
+	gaveUp   bool // a root was deleted by name
+	simCustody
 
 	held     map[string]*simRecord
 	versions map[string][]*simRecord // all that the store has accepted
@@ -67,7 +85,8 @@ type simOracle struct {
 
 func newSimOracle(store sm.Store) *simOracle {
 	return &simOracle{
-		store: store, reached: map[string]int{}, held: map[string]*simRecord{}, versions: map[string][]*simRecord{},
+		simCustody: newSimCustody(),
+		store:      store, reached: map[string]int{}, held: map[string]*simRecord{}, versions: map[string][]*simRecord{},
 		noted: map[string]bool{}, signers: map[string]int{}, started: map[string]bool{}, tainted: map[string]bool{},
 		notedAt: map[string]int{}, goneAt: map[string]int{}, backAt: map[string]int{},
 	}
@@ -75,8 +94,19 @@ func newSimOracle(store sm.Store) *simOracle {
 
 func (o *simOracle) require(ok bool, op *simOp, name, rule string) {
 	if !ok {
+		if len(o.broken) == 0 {
+			o.atFailure = o.describe()
+		}
 		o.broken = append(o.broken, fmt.Sprintf("%s: %q in %s", rule, name, op.what))
 	}
+}
+
+func (o *simOracle) describe() string {
+	var text strings.Builder
+	for _, name := range slices.Sorted(maps.Keys(o.held)) {
+		fmt.Fprintf(&text, "%s, listed %t, tampered %t: %+v\n", name, simListed(o.held[name]), o.held[name].tampered, o.held[name].simState)
+	}
+	return text.String()
 }
 
 func (o *simOracle) count(state string, reached bool) {
@@ -96,7 +126,11 @@ func (o *simOracle) begin(op *simOp) *simOp {
 // observe takes in a change of the store. The record is nil for a deletion.
 func (o *simOracle) observe(name string, next *simRecord) {
 	o.step++
+	o.changes++
 	old := o.held[name]
+	if o.follow(old, next); old != nil {
+		old.until = o.step
+	}
 	switch sound := next != nil && !next.tampered; {
 	case !sound && old != nil && old.Root && !old.tampered:
 		o.goneAt[name], o.backAt[name] = o.step, math.MaxInt
@@ -128,6 +162,7 @@ func (o *simOracle) observe(name string, next *simRecord) {
 // force changes the store behind the managers' backs. A nil secret deletes.
 func (o *simOracle) force(name string, secret *corev1.Secret, tampers bool) error {
 	ctx, old := context.Background(), o.held[name]
+	o.forcedAt = o.step + 1
 	var err error
 	switch {
 	case secret == nil:
@@ -151,6 +186,11 @@ func (o *simOracle) force(name string, secret *corev1.Secret, tampers bool) erro
 		o.tainted[next.Version.Lineage] = true
 	}
 	o.observe(name, next)
+	for id := range o.revokedAt {
+		if next.shows(o.publicPart[id]) {
+			o.putBackAt[id] = o.step
+		}
+	}
 	return nil
 }
 
@@ -176,6 +216,7 @@ func (w simWatched) write(name string, write func() (*corev1.Secret, error)) (*c
 		next = simRead(stored.DeepCopy())
 	}
 	o.checkWrite(w.op, name, o.held[name], next)
+	o.checkCustody(w.op, name, o.held[name], next)
 	o.observe(name, next)
 	return stored, nil
 }
@@ -205,7 +246,7 @@ func (o *simOracle) checkResult(op *simOp, res *sm.Result, err error) {
 		if root, ok := errors.AsType[*sm.RootError](step.Err); ok && root.Reason != sm.ReasonNotYetValid && root.Reason != sm.ReasonExpired {
 			// A pass that is under way while a root is made, noted and lost can put another in its place.
 			replaced := root.Reason == sm.ReasonReplaced && o.goneAt[root.Name] > 0
-			o.require(replaced || o.backAt[root.Name] > op.began, op, root.Name, "a sound root is not reported as "+string(root.Reason))
+			o.require(o.shaken || replaced || o.backAt[root.Name] > op.began, op, root.Name, "a sound root is not reported as "+string(root.Reason))
 			o.count("root reported "+string(root.Reason), true)
 		}
 		o.count("later revision skipped", step.Action == sm.ActionSkip)

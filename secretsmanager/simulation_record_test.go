@@ -21,6 +21,7 @@ type simRecord struct {
 	secret *corev1.Secret
 	simState
 	step     int  // at which it was stored
+	until    int  // at which it was replaced or deleted, or 0
 	tampered bool // its data is not what a manager left there
 
 	leaf *x509.Certificate
@@ -34,8 +35,12 @@ type simState struct {
 	Revision int64
 	Version  sm.Version
 	Inputs   map[string]sm.Version
+	Set      sm.Version
 	Due      int64
-	Rotation struct {
+	// These two are in the record of roots alone.
+	Credentials map[string]sm.Version
+	Former      []string
+	Rotation    struct {
 		ID    string
 		Phase sm.Phase
 		Since int64
@@ -46,11 +51,16 @@ type simState struct {
 type simKey struct {
 	signs, trusted bool
 	cert           *x509.Certificate
+	private, shown []byte // as it is kept, and as verifiers read it
 }
 
 func simRead(secret *corev1.Secret) *simRecord {
 	r := &simRecord{secret: secret}
-	if json.Unmarshal(secret.Data[stateKey], &r.simState) != nil {
+	state := secret.Data[stateKey]
+	if published, ok := secret.Annotations["planekeys.dev/copy"]; ok {
+		state = []byte(published)
+	}
+	if json.Unmarshal(state, &r.simState) != nil {
 		r.simState = simState{}
 	}
 	return r
@@ -78,6 +88,9 @@ func (r *simRecord) cert() *x509.Certificate {
 	return r.leaf
 }
 
+// readable reports whether the record has a state of a format that this release knows.
+func (r *simRecord) readable() bool { return r.Format == 1 || r.Format == 2 }
+
 func (r *simRecord) rotating() bool {
 	return r.Rotation.Phase == sm.PhaseTrust || r.Rotation.Phase == sm.PhaseSwitch
 }
@@ -100,9 +113,12 @@ func (r *simRecord) files() (private, public string) {
 	return "", ""
 }
 
-// generations returns the keys that the record holds, by their bytes. The token of the user "probe"
-// stands for a generation of static tokens.
+// generations returns the keys that the record holds, each under bytes that no other key has. The
+// token of the user "probe" stands for a generation of static tokens. The record may be nil.
 func (r *simRecord) generations() map[string]simKey {
+	if r == nil {
+		return nil
+	}
 	private, public := r.files()
 	if r.keys != nil || private == "" {
 		return r.keys
@@ -111,36 +127,55 @@ func (r *simRecord) generations() map[string]simKey {
 	for name, value := range r.secret.Data {
 		if fields := bytes.Fields(value); strings.HasSuffix(name, ".short-key") && len(fields) == 3 {
 			// A retired encryption key in its short form: its name, its secret and a hash.
-			r.keys[string(fields[1])] = simKey{trusted: bytes.Contains(r.secret.Data[public], fields[1])}
-		}
-		prefix, ok := strings.CutSuffix(name, private)
-		if !ok {
-			continue
-		}
-		key, shown := simKey{signs: prefix == ""}, []byte(nil)
-		switch r.Kind {
-		case sm.KindCA:
-			shown = r.secret.Data[prefix+"ca.crt"]
-			key.cert = simCert(shown)
-		case sm.KindEncryptionKey:
-			_, rest, _ := bytes.Cut(value, []byte("secret: "))
-			shown, _, _ = bytes.Cut(rest, []byte("\n"))
-			value = shown
-		case sm.KindStaticTokens:
-			var tokens struct{ Probe string }
-			_ = json.Unmarshal(value, &tokens)
-			value, shown = []byte(tokens.Probe), []byte(tokens.Probe)
-		default:
-			if signer, err := pki.ParsePrivateKey(value); err == nil && r.Kind == sm.KindSSHKey {
-				_, shown, _ = pki.EncodeSSHKey(signer)
-			} else if err == nil {
-				shown, _ = pki.EncodePublicKey(signer.Public())
+			if _, twice := r.keys[string(fields[1])]; !twice {
+				r.keys[string(fields[1])] = simKey{trusted: bytes.Contains(r.secret.Data[public], fields[1]), private: value, shown: fields[1]}
 			}
 		}
-		key.trusted = len(shown) > 0 && bytes.Contains(r.secret.Data[public], shown)
-		r.keys[string(value)] = key
+		prefix, ok := strings.CutSuffix(name, private)
+		if !ok || len(value) == 0 {
+			continue
+		}
+		for i, shown := range r.shownOf(prefix, value) {
+			key := simKey{signs: prefix == "" && i == 0, private: value, shown: shown}
+			key.trusted = len(shown) > 0 && bytes.Contains(r.secret.Data[public], shown)
+			id := string(shown)
+			if r.Kind == sm.KindCA {
+				id, key.cert = string(value), simCert(shown) // an intermediate's certificate changes
+			}
+			// What Adopt has displaced can be a second copy of a key.
+			if other, twice := r.keys[id]; !twice || key.signs || key.trusted && !other.trusted {
+				r.keys[id] = key
+			}
+		}
 	}
 	return r.keys
+}
+
+// shownOf returns each key of a generation as verifiers read it.
+func (r *simRecord) shownOf(prefix string, private []byte) (shown [][]byte) {
+	switch r.Kind {
+	case sm.KindCA:
+		return [][]byte{r.secret.Data[prefix+"ca.crt"]}
+	case sm.KindEncryptionKey:
+		for _, rest := range bytes.Split(private, []byte("secret: "))[1:] {
+			secret, _, _ := bytes.Cut(rest, []byte("\n"))
+			shown = append(shown, secret)
+		}
+		return shown
+	case sm.KindStaticTokens:
+		var tokens struct{ Probe string }
+		_ = json.Unmarshal(private, &tokens)
+		return [][]byte{[]byte(tokens.Probe)}
+	}
+	signer, err := pki.ParsePrivateKey(private)
+	if err != nil {
+		return nil
+	}
+	public, _ := pki.EncodePublicKey(signer.Public())
+	if r.Kind == sm.KindSSHKey {
+		_, public, _ = pki.EncodeSSHKey(signer)
+	}
+	return [][]byte{public}
 }
 
 func (r *simRecord) signer() (string, simKey) {
@@ -173,7 +208,7 @@ func simUsable(res *sm.Result, specs []sm.Spec, now time.Time) error {
 		case sm.CASpec:
 			if !bytes.Equal(data["bundle.crt"], res.Data(sm.BundleName(name))["ca.crt"]) {
 				err = errors.New("its bundle is behind")
-			} else if spec.Parent != "" {
+			} else if spec.Parent != "" && !strings.Contains(res.Step(name).Pending, "Parent") {
 				err = verifies(sm.Material{"tls.crt": data["chain.crt"], "tls.key": data["ca.key"]}, res.Data(spec.Parent)["bundle.crt"], now)
 			}
 		case sm.CertificateSpec:

@@ -13,13 +13,23 @@ import (
 
 // checkWrite judges one write as it reaches the store. Old is nil for a creation, next for a deletion.
 func (o *simOracle) checkWrite(op *simOp, name string, old, next *simRecord) {
+	if strings.HasPrefix(name, simAsidePrefix) {
+		o.require(old == nil || op.destroys, op, name, "only Destroy touches what was set aside")
+		o.count("key set aside", old == nil)
+		return
+	}
 	if old != nil {
 		owner, labelled := old.secret.Labels[sm.IdentityLabel]
-		o.require(owner == sm.DefaultIdentity || !labelled && (old.Format == 1 || op.imports), op, name, "foreign secrets are left alone")
-		o.require(old.Format <= 1, op, name, "a newer format is left alone")
-		o.require(old.Revision <= op.revision || name == ledgerName, op, name, "a lower revision neither reverts nor deletes")
+		o.require(owner == sm.DefaultIdentity || !labelled && (old.readable() || op.imports), op, name, "foreign secrets are left alone")
+		o.require(old.Format == 0 || old.readable(), op, name, "a newer format is left alone")
+		o.require(old.Revision <= op.revision || next != nil || !op.cleanup, op, name, "a lower revision neither reverts nor deletes")
+	}
+	if op.abandons != "" {
+		o.shaken = true
 	}
 	switch {
+	case op.destroys || op.abandons == name:
+		return
 	case next == nil:
 		o.checkDeletion(op, name, old)
 		return
@@ -44,12 +54,26 @@ func (o *simOracle) checkWrite(op *simOp, name string, old, next *simRecord) {
 
 // proven reports whether the operation could see, all along, that a root had been stored.
 func (o *simOracle) proven(op *simOp, name string) bool {
-	for _, r := range o.held {
-		if _, names := r.Inputs[name]; names && r.step < op.began && !op.stale && r.secret.Labels[sm.IdentityLabel] != "" {
+	for _, r := range o.witnesses(name) {
+		if r.step < op.began && !op.stale && !o.mixed() {
 			return true
 		}
 	}
-	return o.notedAt[name] > 0 && o.notedAt[name] < op.began
+	return !o.mixed() && o.notedAt[name] > 0 && o.notedAt[name] < op.began
+}
+
+// mixed reports whether the store has records of two sets, so that it is a matter of view which belong there.
+func (o *simOracle) mixed() bool {
+	id := ""
+	for name, r := range o.held {
+		if r.readable() && !strings.HasPrefix(name, simAsidePrefix) {
+			if id != "" && r.Set.Lineage != id {
+				return true
+			}
+			id = r.Set.Lineage
+		}
+	}
+	return false
 }
 
 func (o *simOracle) checkDeletion(op *simOp, name string, old *simRecord) {
@@ -60,6 +84,7 @@ func (o *simOracle) checkDeletion(op *simOp, name string, old *simRecord) {
 			o.require(op.stale || r.secret.Labels[sm.IdentityLabel] == "", op, name, "nothing in use is deleted")
 		}
 	}
+	o.gaveUp = o.gaveUp || old.Root
 	o.count("root deleted by name", old.Root)
 	o.count("leaf cleaned up", !old.Root)
 }
@@ -67,14 +92,18 @@ func (o *simOracle) checkDeletion(op *simOp, name string, old *simRecord) {
 func (o *simOracle) checkUpdate(op *simOp, name string, old, next *simRecord) {
 	was, is := old.secret, next.secret
 	o.require(was.Labels[simForeign] == is.Labels[simForeign] && was.Annotations[simForeign] == is.Annotations[simForeign] &&
-		bytes.Equal(was.Data[simForeign], is.Data[simForeign]), op, name, "foreign metadata survives")
+		bytes.Equal(was.Data[simForeign], is.Data[simForeign]) ||
+		op.imports && is.Labels[simForeign] != "", op, name, "foreign metadata survives")
 	o.count("foreign metadata kept", was.Labels[simForeign] != "")
-	o.require(old.tampered || was.Labels[simRelease] <= is.Labels[simRelease], op, name, "a lower revision neither reverts nor deletes")
+	o.require(old.tampered || op.imports || o.shaken || was.Labels[simRelease] <= is.Labels[simRelease] && old.Revision <= next.Revision, op, name, "a lower revision neither reverts nor deletes")
+	if o.shaken && (old.Kind != next.Kind || old.Set.Lineage != next.Set.Lineage && !old.Root) {
+		return // what an outsider has put in the wrong place
+	}
 	o.require(!old.Version.After(next.Version), op, name, "no version goes backwards")
 	for input, version := range old.Inputs {
 		o.require(!version.After(next.Inputs[input]), op, name, "no version goes backwards")
 		_, stays := next.Inputs[input]
-		o.require(stays || name != ledgerName || slices.Contains(op.named, input), op, input, "a root is forgotten only by name")
+		o.require(stays || name != ledgerName || slices.Contains(op.named, input) || op.abandons == input, op, input, "a root is forgotten only by name")
 	}
 	if old.tampered || old.Format == 0 {
 		o.require(!old.Root || op.imports, op, name, "a damaged root is left alone")
@@ -86,9 +115,9 @@ func (o *simOracle) checkUpdate(op *simOp, name string, old, next *simRecord) {
 	case op.imports:
 		for id := range old.generations() {
 			_, kept := next.generations()[id]
-			o.require(kept || next.Rotation != old.Rotation, op, name, "no key is lost")
+			o.require(kept || next.Rotation != old.Rotation || o.shaken, op, name, "no key is lost")
 		}
-	case o.tainted[old.Version.Lineage] && !old.Root:
+	case (o.tainted[old.Version.Lineage] || o.shaken) && !old.Root:
 	case len(old.generations()) > 0:
 		o.require(old.Version.Lineage == next.Version.Lineage, op, name, "a root is never replaced")
 		o.checkKeys(op, name, old, next)
@@ -108,6 +137,9 @@ func (o *simOracle) checkLeaf(op *simOp, name string, old, next *simRecord) {
 	was, is := old.cert(), next.cert()
 	if was.Equal(is) {
 		return
+	}
+	if old.rotating() || next.rotating() {
+		return // it is moving to another CA
 	}
 	sameCA := maps.EqualFunc(old.Inputs, next.Inputs, func(a, b sm.Version) bool { return a.Lineage == b.Lineage })
 	o.require(!sameCA || o.signers[string(was.AuthorityKeyId)] <= o.signers[string(is.AuthorityKeyId)], op, name, "no signer goes backwards")
@@ -134,7 +166,7 @@ func (o *simOracle) start(r *simRecord, req sm.Rotation) bool {
 	}
 	seen := o.started[id]
 	o.started[id], o.started[id+" immediate"] = true, req.Immediate || o.started[id+" immediate"]
-	return !seen
+	return !seen || o.shaken
 }
 
 // checkKeys finds a cause for each key that comes, signs, loses trust or goes.
@@ -172,7 +204,7 @@ func (o *simOracle) checkKeys(op *simOp, name string, old, next *simRecord) {
 		return from == sm.PhaseTrust && key.trusted && key.cert != nil && 2*op.now.Unix() >= old.Rotation.Since+key.cert.NotAfter.Unix()
 	})
 	if isID != wasID {
-		o.require(o.signers[isID] == 0, op, name, "no signer goes backwards")
+		o.require(o.signers[isID] == 0 || o.shaken, op, name, "no signer goes backwards")
 		o.require(req.Immediate || expired || old.generations()[isID].trusted && (req.To == sm.PhaseSwitch || halfway),
 			op, name, "a key signs only once it is trusted and its time has come")
 		o.count("switch by the clock", req.ID == "" && !expired)
@@ -217,6 +249,8 @@ func (o *simOracle) checkPhase(op *simOp, name string, old, next *simRecord) {
 		return
 	}
 	o.count(fmt.Sprint(to.Phase, " on request"), true)
+	byClock := old.Due != 0 && op.now.Unix() >= old.Due
+	o.require(!op.held || byClock || to.Phase == sm.PhaseAborted, op, name, "a phase waits for the gate")
 	if _, signer := old.signer(); to.Phase == sm.PhaseAborted || signer.cert != nil && !op.now.Before(signer.cert.NotAfter) {
 		return
 	}

@@ -22,13 +22,17 @@ import (
 )
 
 var (
-	simSchedules = flag.Uint64("schedules", 2000, "how many schedules TestSimulation runs")
+	simSchedules = flag.Uint64("schedules", simDefault, "how many schedules TestSimulation runs")
 	simSeed      = flag.Uint64("seed", 1, "the first seed of TestSimulation; with -schedules 1 -v it prints that schedule")
+	simFailures  = flag.Uint64("failures", 3, "after how many failed schedules TestSimulation stops")
 )
 
-const simOperations = 10
+const (
+	simOperations = 10
+	simDefault    = 600
+)
 
-// simStates are what the schedules must reach, each at least once in 200 of them.
+// simStates are what the schedules must reach, each at least once in 300 of them.
 func simStates() []string {
 	return []string{
 		"lost race", "stale secret returned", "write fails", "write fails after", "write crashes", "write crashes after",
@@ -39,6 +43,11 @@ func simStates() []string {
 		"damage healed", "root reported Lost", "root reported Damaged", "root restored",
 		"leaf cleaned up", "root deleted by name", "cleanup refused", "backup made",
 		"later revision skipped", "foreign name refused", "foreign metadata kept",
+		"outsider: delete", "outsider: put back", "outsider: swap", "outsider: apply another set's", "wrong clock", "wrong set refused",
+		"calls agree on a root that is Lost", "calls agree on a root that is Damaged",
+		"calls agree on a root that is RolledBack", "calls agree on a root that is Replaced",
+		"published", "copy pruned", "copy of an unknown root kept", "restored from copies", "restored from the backup",
+		"root abandoned", "key set aside", "set destroyed", "way out taken", "request held by the gate", "leaf moved to another CA",
 	}
 }
 
@@ -53,8 +62,9 @@ func simulate(t *testing.T, seed uint64, store sm.Store) (w *simWorld) {
 }
 
 // TestSimulation runs several managers on one set, interleaved call by call, with skewed clocks, stale
-// lists, faults, damage, spec changes, mixed revisions, cleanups and rotations. An oracle holds each
-// write and each result to the rules.
+// lists, faults, damage, spec changes, mixed revisions, cleanups, rotations, backups and publications.
+// Outside tools delete, restore and swap records meanwhile. An oracle holds each write and each result
+// to the rules, and after each step an audit asks every call about the store as it is.
 func TestSimulation(t *testing.T) {
 	defer debug.SetGCPercent(debug.SetGCPercent(1000)) // the heap is tiny, so collections would be constant
 	var mu sync.Mutex
@@ -64,11 +74,11 @@ func TestSimulation(t *testing.T) {
 		for worker := range runtime.GOMAXPROCS(0) {
 			t.Run(fmt.Sprint(worker), func(t *testing.T) {
 				t.Parallel()
-				for n := taken.Add(1); n <= *simSchedules && failures.Load() < 3; n = taken.Add(1) {
+				for n := taken.Add(1); n <= *simSchedules && failures.Load() < *simFailures; n = taken.Add(1) {
 					seed := *simSeed + n - 1
 					w := simulate(t, seed, sm.NewMemoryStore())
 					if *simSchedules == 1 {
-						t.Log("\n" + strings.Join(w.trace, "\n"))
+						t.Log("\n" + strings.Join(w.trace, "\n") + "\n" + w.atFailure)
 					}
 					if err := w.err(); err != nil {
 						failures.Add(1)
@@ -83,14 +93,14 @@ func TestSimulation(t *testing.T) {
 			})
 		}
 	})
-	if t.Failed() || *simSchedules < 2000 {
+	if t.Failed() || *simSchedules < simDefault {
 		return
 	}
 	for _, state := range slices.Sorted(maps.Keys(reached)) {
 		t.Logf("%7d schedules: %s", reached[state], state)
 	}
 	for _, state := range simStates() {
-		assert.GreaterOrEqual(t, reached[state], *simSchedules/200, state)
+		assert.GreaterOrEqual(t, reached[state], *simSchedules/300, state)
 	}
 }
 

@@ -3,9 +3,11 @@ package secretsmanager_test
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -29,9 +31,18 @@ type simWorld struct {
 	trace  []string
 
 	// The character of the schedule. The rates are in percent.
-	base, extras                       []sm.Spec
-	faults, staleness, mishaps, rivals int
-	revisions                          bool
+	base, extras                           []sm.Spec
+	faults, staleness, mishaps, rivals     int
+	disasters                              int
+	revisions, wrongClocks, keepsID, gated bool
+
+	backup, target *simPlace
+	pending        []simChange    // what an outside tool has yet to write
+	fastest        time.Duration  // how far any clock has been ahead
+	audited        int            // the number of changes at the last audit
+	auditors       [3]*simAuditor // by revision
+	lostItsNotes   bool           // the record of roots was lost once
+	auditedAt      time.Time
 
 	lists    [][]*corev1.Secret // what a List would have shown at each moment
 	requests []sm.Rotation
@@ -64,8 +75,11 @@ type simActor struct {
 
 	manager  *sm.Manager
 	returned map[string]sm.Version // by this manager
+	result   *sm.Result            // of its last pass
 	cache    int                   // the moment that its last List showed
 	crashed  bool
+	restarts bool // with a new manager, after this operation
+	setID    string
 	finish   func() // set once its operation has returned
 }
 
@@ -78,6 +92,13 @@ func (a *simActor) Now() time.Time {
 }
 
 func (a *simActor) Since(t time.Time) time.Duration { return a.Now().Sub(t) }
+
+func (a *simActor) gate(context.Context, *sm.Result, []string) error {
+	if a.op.held {
+		return errors.New("a consumer is behind")
+	}
+	return nil
+}
 
 // simAwait makes a store call when its turn has come.
 func simAwait[T any](a *simActor, op storetest.Op, name string, call func() (T, error)) (none T, _ error) {
@@ -130,15 +151,25 @@ func simOptions(revision int64) []sm.Option {
 // start lets an actor begin an operation. Run returns the check of its outcome.
 func (w *simWorld) start(a *simActor, op *simOp, run func(m *sm.Manager) (check func())) {
 	if a.manager == nil {
-		manager, err := sm.New(a, append(simOptions(a.revision), sm.WithClock(a))...)
+		options := append(simOptions(a.revision), sm.WithClock(a), sm.WithSetID(a.setID))
+		if w.gated {
+			options = append(options, sm.WithGate(a.gate))
+		}
+		manager, err := sm.New(a, options...)
 		w.must(err)
 		a.manager, a.returned = manager, map[string]sm.Version{}
 	}
-	op.revision, op.stale = a.revision, w.chance(w.staleness)
+	op.revision, op.setID, op.stale = a.revision, a.setID, w.chance(w.staleness)
+	op.held = w.gated && w.chance(40)
 	op.what = fmt.Sprintf("%s's %s (revision %d, stale %t)", a.name, op.what, op.revision, op.stale)
 	w.log("start", op.what)
 	a.simWatched = w.watch(w.begin(op))
-	go func() { a.finish = run(a.manager) }()
+	go func() {
+		finish := func() {}
+		defer func() { a.finish = finish }()
+		defer w.catch()
+		finish = run(a.manager)
+	}()
 }
 
 // settle waits until all operations have returned or are parked, and judges those that returned.
@@ -147,10 +178,11 @@ func (w *simWorld) settle() {
 	for _, a := range w.actors {
 		if a.finish != nil {
 			a.finish()
-			if a.crashed {
-				a.manager, a.crashed = nil, false
+			if a.crashed || a.restarts {
+				a.manager, a.crashed, a.restarts = nil, false, false
 			}
 			a.op, a.finish = nil, nil
+			w.audit(a.specs, a.revision)
 		}
 	}
 	slices.SortFunc(w.parked, func(a, b simCall) int {
@@ -198,11 +230,12 @@ func (w *simWorld) release(a *simActor) {
 		a.crashed = fault >= storetest.Crash
 		w.count("write "+note, call.op&storetest.Writes != 0)
 	}
-	w.log("   ", a.name, simVerb(call.op), call.name, note)
-	step := w.step
+	name, _, _ := strings.Cut(call.name, "-aside.") // the rest of such a name is a hash of random keys
+	w.log("   ", a.name, simVerb(call.op), name, note)
+	changes := w.changes
 	call.turn <- fault
 	w.settle()
-	if w.step != step {
+	if w.changes != changes {
 		w.snapshot()
 	}
 }
@@ -223,11 +256,16 @@ func (w *simWorld) play(operations int) {
 		more := operations > 0 && len(w.broken) == 0
 		switch {
 		case !more && len(busy) == 0:
+			w.finishDisaster()
 			return
+		case len(w.pending) > 0 && w.chance(15):
+			w.continueDisaster()
 		case more && len(idle) > 0 && (len(busy) == 0 || w.chance(w.rivals)):
 			operations--
+			a := simPick(w, idle...)
 			w.happen()
-			w.operate(simPick(w, idle...))
+			w.audit(a.specs, a.revision)
+			w.operate(a)
 			w.settle()
 		default:
 			// An actor runs for a while, so that others fall far behind as well as a little.
@@ -236,6 +274,13 @@ func (w *simWorld) play(operations int) {
 			}
 			w.release(running)
 		}
+	}
+}
+
+// catch turns a panic into a failure that has the schedule's seed.
+func (w *simWorld) catch() {
+	if value := recover(); value != nil {
+		w.must(fmt.Errorf("no call panics: %v\n%s", value, debug.Stack()))
 	}
 }
 
