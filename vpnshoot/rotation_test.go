@@ -131,15 +131,20 @@ func TestOpenVPNAcrossNeighbouringRotationPhases(t *testing.T) {
 			})
 		}
 
-		// The server is still at the start, and the client has switched.
-		ours, seed := phases[2].ours, phases[0].seed
+		// One end has missed trust. The cross certificate carries it through switch, and no further.
+		before, switched, done := phases[0], phases[2], phases[3]
+		server, client := dial(t, v, leafDirOf(contract), switched.ours, before.seed)
+		otherServer, otherClient := dial(t, v, leafDirOf(contract), before.ours, switched.seed)
+		ours, seed := done.ours, before.seed
 		if contract == vpnshoot.Legacy {
-			ours, seed = phases[0].ours, phases[2].seed
+			ours, seed = before.ours, done.seed
 		}
-		server, _ := dial(t, v, leafDirOf(contract), ours, seed)
-		t.Run(string(contract)+"/skipping a phase fails", func(t *testing.T) {
+		_, lateClient := dial(t, v, leafDirOf(contract), ours, seed)
+		t.Run(string(contract)+"/an end that missed trust", func(t *testing.T) {
 			t.Parallel()
-			assert.Equal(t, "VERIFY ERROR", awaitLog(t, server, connected, "VERIFY ERROR"))
+			requireHandshake(t, server, client)
+			requireHandshake(t, otherServer, otherClient)
+			assert.Equal(t, "VERIFY ERROR", awaitLog(t, lateClient, connected, "VERIFY ERROR"))
 		})
 	}
 }

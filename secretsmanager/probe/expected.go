@@ -20,7 +20,7 @@ import (
 type expected struct {
 	result  *secretsmanager.Result
 	secrets map[string]secretsmanager.Status
-	cas     []*authority
+	cas     map[string]*authority
 	leaves  []*leaf
 }
 
@@ -41,41 +41,53 @@ type leaf struct {
 }
 
 func readResult(result *secretsmanager.Result) (*expected, error) {
-	e := &expected{result: result, secrets: map[string]secretsmanager.Status{}}
+	e := &expected{result: result, secrets: map[string]secretsmanager.Status{}, cas: map[string]*authority{}}
 	for _, step := range result.Steps {
 		secret := result.Secret(step.Name)
 		if secret == nil {
 			continue // it has failed
 		}
 		e.secrets[step.Name] = secretsmanager.Inspect(secret, time.Time{})
-		if err := e.add(step.Kind, secret); err != nil {
+		var err error
+		switch step.Kind {
+		case secretsmanager.KindCA:
+			err = e.addCA(step.Name)
+		case secretsmanager.KindCertificate:
+			err = e.addLeaf(step.Name)
+		}
+		if err == nil && step.FormerCA != "" {
+			err = e.addCA(step.FormerCA) // it may have no spec, and so no step
+		}
+		if err != nil {
 			return nil, fmt.Errorf("secret %q: %w", step.Name, err)
 		}
 	}
 	for _, l := range e.leaves {
-		l.issuer = e.issuerOf(l.cert)
+		l.issuer = e.issuerOf(l.cert, slices.Sorted(maps.Keys(e.secrets[l.name].Inputs)))
 	}
 	return e, nil
 }
 
-func (e *expected) add(kind secretsmanager.Kind, secret *corev1.Secret) error {
-	switch kind {
-	case secretsmanager.KindCA:
-		signer, err := pki.ParseCertificates(secret.Data[secretsmanager.DataCACert])
-		if err != nil {
-			return err
-		}
-		bundle, err := pki.ParseCertificates(secret.Data[secretsmanager.DataBundle])
-		e.cas = append(e.cas, &authority{name: secret.Name, signer: signer[0], bundle: bundle})
-		return err
-	case secretsmanager.KindCertificate:
-		chain, err := pki.ParseCertificates(secret.Data[corev1.TLSCertKey])
-		if err == nil {
-			e.leaves = append(e.leaves, &leaf{name: secret.Name, cert: chain[0]})
-		}
+func (e *expected) addCA(name string) error {
+	if e.cas[name] != nil {
+		return nil
+	}
+	data := e.result.Data(name)
+	signer, err := pki.ParseCertificates(data[secretsmanager.DataCACert])
+	if err != nil {
 		return err
 	}
-	return nil
+	bundle, err := pki.ParseCertificates(data[secretsmanager.DataBundle])
+	e.cas[name] = &authority{name: name, signer: signer[0], bundle: bundle}
+	return err
+}
+
+func (e *expected) addLeaf(name string) error {
+	chain, err := pki.ParseCertificates(e.result.Data(name)[corev1.TLSCertKey])
+	if err == nil {
+		e.leaves = append(e.leaves, &leaf{name: name, cert: chain[0]})
+	}
+	return err
 }
 
 func (e *expected) has(name string) bool {
@@ -91,13 +103,6 @@ func (e *expected) firstOf(names ...string) string {
 	return names[len(names)-1]
 }
 
-func (e *expected) ca(name string) *authority {
-	if i := slices.IndexFunc(e.cas, func(ca *authority) bool { return ca.name == name }); i >= 0 {
-		return e.cas[i]
-	}
-	return nil
-}
-
 // leavesOf returns the certificates of a role: the one of that name, and each machine's, ROLE.MACHINE.
 func (e *expected) leavesOf(role string) []*leaf {
 	return slices.DeleteFunc(slices.Clone(e.leaves), func(l *leaf) bool {
@@ -105,25 +110,25 @@ func (e *expected) leavesOf(role string) []*leaf {
 	})
 }
 
-// issuerOf returns the CA of which an accepted generation has signed cert, or nil.
-func (e *expected) issuerOf(cert *x509.Certificate) *authority {
-	for _, ca := range e.cas {
-		if signedBy(cert, ca.signer) {
+// issuerOf returns the first of some CAs whose present key has signed cert, or else the first of which
+// another accepted key has, or nil. The names matter, since a CA that is split off shares a key for a while.
+func (e *expected) issuerOf(cert *x509.Certificate, names []string) (issuer *authority) {
+	for _, name := range names {
+		switch ca := e.cas[name]; {
+		case ca == nil:
+		case signedBy(cert, ca.signer):
 			return ca
+		case issuer == nil && slices.ContainsFunc(ca.bundle, func(accepted *x509.Certificate) bool { return signedBy(cert, accepted) }):
+			issuer = ca
 		}
 	}
-	for _, ca := range e.cas {
-		if slices.ContainsFunc(ca.bundle, func(issuer *x509.Certificate) bool { return signedBy(cert, issuer) }) {
-			return ca
-		}
-	}
-	return nil
+	return issuer
 }
 
 // parentOf returns the stored CA that signs an intermediate, or nil.
 func (e *expected) parentOf(ca *authority) *authority {
 	for name := range e.secrets[ca.name].Inputs {
-		if parent := e.ca(name); parent != nil && signedBy(ca.signer, parent.signer) {
+		if parent := e.cas[name]; parent != nil && !parent.signer.Equal(ca.signer) && signedBy(ca.signer, parent.signer) {
 			return parent
 		}
 	}

@@ -2,6 +2,7 @@ package probe
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/x509"
 	"fmt"
@@ -51,30 +52,16 @@ func (e *expected) etcdRole() *role {
 }
 
 func (e *expected) etcdPeerRole() *role {
-	const name = "etcd-peer"
 	ca := e.firstOf(controlplane.EtcdPeerCA, controlplane.EtcdCA)
 	return &role{
-		part: EtcdPeer, leaves: e.leavesOf(name), ca: ca,
-		clients: e.trustForClients(name, ca), cure: cureRestart,
+		part: EtcdPeer, leaves: e.leavesOf("etcd-peer"), ca: ca,
+		clients: e.trustIn(secretsmanager.BundleName(ca)), cure: cureRestart,
 	}
 }
 
-// kubeletRole names no CA, since the controller manager's flags choose the one that signs kubelets.
 func (e *expected) kubeletRole() *role {
 	ca := e.firstOf(controlplane.KubeletCA, controlplane.CA)
-	return &role{part: Kubelet, clients: e.trustForClients("kube-apiserver-kubelet-client", ca), cure: cureKubelet}
-}
-
-// trustForClients returns what a verifier of some stored clients must accept. Their own bundle
-// knows best, since it has both CAs while they move from one to another.
-func (e *expected) trustForClients(clients, ca string) *trust {
-	leaves := e.leavesOf(clients)
-	if len(leaves) == 0 {
-		return e.trustIn(secretsmanager.BundleName(ca))
-	}
-	t := e.trustIn(leaves[0].name)
-	t.secrets = slices.DeleteFunc(t.secrets, func(name string) bool { return name == leaves[0].name })
-	return t
+	return &role{part: Kubelet, ca: ca, clients: e.trustIn(secretsmanager.BundleName(ca)), cure: cureKubelet}
 }
 
 func (e *expected) otherRole(server Server) (*role, error) {
@@ -86,7 +73,7 @@ func (e *expected) otherRole(server Server) (*role, error) {
 	if server.ClientCA == "" {
 		return r, nil
 	}
-	if e.ca(server.ClientCA) == nil {
+	if e.cas[server.ClientCA] == nil {
 		return nil, fmt.Errorf("the result has no CA %.100q", server.ClientCA)
 	}
 	r.clients = e.trustIn(secretsmanager.BundleName(server.ClientCA))
@@ -95,12 +82,9 @@ func (e *expected) otherRole(server Server) (*role, error) {
 
 // secrets returns all secrets whose rotation depends on a server of the role.
 func (r *role) secrets(e *expected) []string {
-	var names []string
+	names := []string{r.ca}
 	for _, l := range r.leaves {
 		names = append(names, l.name)
-	}
-	if r.ca != "" {
-		names = append(names, r.ca)
 	}
 	if r.part == Kubelet {
 		names = append(names, e.kubeletCAs()...)
@@ -149,7 +133,7 @@ func (p *prober) askServer(ctx context.Context, r *role, address string) (_ []Fi
 // judgeChain judges a server by the signer of its leaf. A cross certificate that follows plays no part.
 func (p *prober) judgeChain(part Finding, r *role, chain []*x509.Certificate) Finding {
 	presented := chain[0]
-	ca := p.ca(r.ca)
+	ca := p.cas[r.ca]
 	var stored *leaf
 	for _, l := range r.leaves {
 		if !sameServer(l.cert, presented) {
@@ -160,18 +144,17 @@ func (p *prober) judgeChain(part Finding, r *role, chain []*x509.Certificate) Fi
 			stored, ca = l, l.issuer
 		}
 	}
-	if r.ca == "" {
-		ca = p.issuerOf(presented)
+	if r.ca == controlplane.KubeletCA && p.issuerOf(presented, []string{r.ca}) == nil {
+		// With OpenShift's identities, the CA of the API server's clients signs for kubelets.
+		ca = cmp.Or(p.issuerOf(presented, []string{controlplane.ClientCA}), ca)
 	}
 
 	f := part.about(Presents, r.secrets(p.expected)...)
 	switch {
-	case ca == nil && r.ca != "":
-		return f.lacking(r.ca)
-	case ca == nil && p.signedOutside(chain):
-		return f.current("its certificate depends on no CA of the set")
 	case ca == nil:
-		return f.behind(fmt.Sprintf("its certificate is from %.200q, which is in no bundle", presented.Issuer), r.cure)
+		return f.lacking(r.ca)
+	case r.part == Kubelet && p.signedOutside(chain):
+		return f.current("its certificate depends on no CA of the set")
 	case stored != nil:
 		f.Secrets = p.withInputs(stored.name)
 	default:
@@ -210,6 +193,6 @@ func (p *prober) chainFault(chain []*x509.Certificate, ca *authority) string {
 // sends along, as a kubelet does that signs its own.
 func (p *prober) signedOutside(chain []*x509.Certificate) bool {
 	last := chain[len(chain)-1]
-	selfSigned := bytes.Equal(last.RawIssuer, last.RawSubject)
+	selfSigned := bytes.Equal(last.RawIssuer, last.RawSubject) && !p.knownSubjects[string(last.RawSubject)]
 	return selfSigned || slices.ContainsFunc(p.foreign, func(ca *x509.Certificate) bool { return signedBy(last, ca) })
 }

@@ -24,6 +24,7 @@ type trust struct {
 // wantedCA is the part of a trust that comes from one stored CA.
 type wantedCA struct {
 	*authority
+	certs   []*x509.Certificate
 	secrets []string
 }
 
@@ -38,9 +39,14 @@ func (e *expected) trustIn(bundles ...string) *trust {
 		}
 		certs = append(certs, parsed...)
 	}
-	for _, ca := range e.cas {
-		if slices.ContainsFunc(certs, ca.signer.Equal) {
-			t.wanted = append(t.wanted, wantedCA{ca, e.withInputs(ca.name)})
+	for _, name := range t.secrets {
+		ca := e.cas[name]
+		if ca == nil {
+			continue
+		}
+		notWanted := func(cert *x509.Certificate) bool { return !slices.ContainsFunc(certs, cert.Equal) }
+		if own := slices.DeleteFunc(slices.Clone(ca.bundle), notWanted); len(own) > 0 {
+			t.wanted = append(t.wanted, wantedCA{ca, own, e.withInputs(name)})
 		}
 	}
 	return t
@@ -55,9 +61,9 @@ func (p *prober) judgeTrust(part Finding, t *trust, subjects [][]byte, cure stri
 	var findings []Finding
 	for _, ca := range t.wanted {
 		f := part.about(Accepts, ca.secrets...)
-		absent := slices.IndexFunc(ca.bundle, func(cert *x509.Certificate) bool { return !hasSubject(subjects, cert) })
+		absent := slices.IndexFunc(ca.certs, func(cert *x509.Certificate) bool { return !hasSubject(subjects, cert) })
 		if absent >= 0 {
-			f = f.behind(fmt.Sprintf("it does not accept %q of %q", ca.bundle[absent].Subject, ca.name), cure)
+			f = f.behind(fmt.Sprintf("it does not accept %q of %q", ca.certs[absent].Subject, ca.name), cure)
 		} else {
 			f = f.current(fmt.Sprintf("it accepts the bundle of %q", ca.name))
 		}
