@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 
+	"github.com/planekeys/planekeys/secretsmanager"
 	"github.com/planekeys/planekeys/secretsmanager/controlplane"
 )
 
@@ -20,8 +21,12 @@ const (
 	group = "example.planekeys.dev"
 	// objectName is the only name that the definition admits, since two sets would want the same Secrets.
 	objectName = "cluster"
-	// rotateAnnotation on a ControlPlane asks for one phase of a rotation.
+	// rotateAnnotation on a ControlPlane asks for a rotation.
 	rotateAnnotation = group + "/rotate"
+	// setAnnotation has the ID of the set of secrets. Unlike a status, it survives a restore from backup.
+	setAnnotation = group + "/set-id"
+	// finalizer keeps a ControlPlane until its secrets are destroyed.
+	finalizer = group + "/secrets"
 	// consumerLabel, set to "true", has a Deployment rolled when a copy that it mounts changes.
 	consumerLabel = group + "/consumer"
 )
@@ -35,9 +40,24 @@ type ControlPlane struct {
 		Endpoint string              `json:"endpoint"`
 		Tunnel   controlplane.Tunnel `json:"tunnel,omitempty"`
 	} `json:"spec"`
-	Status struct {
-		Conditions []metav1.Condition `json:"conditions,omitempty"`
-	} `json:"status,omitzero"`
+	Status ControlPlaneStatus `json:"status,omitzero"`
+}
+
+// ControlPlaneStatus is what the operator has seen.
+type ControlPlaneStatus struct {
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+	// Request is the ID in the annotation, once the operator has found it to be unused.
+	Request string `json:"request,omitempty"`
+	// Rotations are those under way, the requested one first.
+	Rotations []RotationStatus `json:"rotations,omitempty"`
+}
+
+// RotationStatus says where a rotation stands, and what it waits for.
+type RotationStatus struct {
+	ID      string               `json:"id"`
+	Phase   secretsmanager.Phase `json:"phase,omitempty"`
+	Since   metav1.Time          `json:"since,omitzero"`
+	Waiting string               `json:"waiting"`
 }
 
 // ControlPlaneList is a list of ControlPlanes.
@@ -52,6 +72,7 @@ func (c *ControlPlane) deepCopy() *ControlPlane {
 	out := *c
 	c.DeepCopyInto(&out.ObjectMeta)
 	out.Status.Conditions = slices.Clone(c.Status.Conditions)
+	out.Status.Rotations = slices.Clone(c.Status.Rotations)
 	return &out
 }
 

@@ -17,30 +17,36 @@ import (
 
 const (
 	// copyPrefix tells the Secrets that pods mount from the manager's records beside them.
-	copyPrefix         = "mount-"
+	copyPrefix = "mount-"
+	// checksumPrefix and the name of a copy make an annotation of the pods that mount it.
+	checksumPrefix     = "checksum/"
 	checksumAnnotation = "checksum/data"
 )
 
-// deploy publishes the copies and rolls their consumers. It reports whether all of those run with
-// the present secrets.
-func (r *reconciler) deploy(ctx context.Context, s set, result *secretsmanager.Result) (rolledOut bool, _ error) {
-	copies, err := publish.All(result, publish.Copy{Owner: &s.owner, ChecksumAnnotation: checksumAnnotation})
+// copiesOf declares the Secrets that pods mount.
+func copiesOf(result *secretsmanager.Result, owner *metav1.OwnerReference) ([]publish.Copy, error) {
+	copies, err := publish.All(result, publish.Copy{Owner: owner, ChecksumAnnotation: checksumAnnotation})
 	if err != nil {
-		return false, err
+		return nil, err
 	}
 	for i := range copies {
 		copies[i].Name = copyPrefix + copies[i].From
 	}
 	// The controller manager signs CSRs. This is the only copy with a CA's key, since it names it.
-	copies = append(copies, publish.Copy{
+	return append(copies, publish.Copy{
 		Name: copyPrefix + "csr-signer", From: controlplane.CA, Keys: []string{secretsmanager.DataCACert, secretsmanager.DataCAKey},
-		Owner: &s.owner, ChecksumAnnotation: checksumAnnotation,
-	})
-	publisher, err := publish.New(objectName, s.manager, s.store)
+		Owner: owner, ChecksumAnnotation: checksumAnnotation,
+	}), nil
+}
+
+// deploy publishes the copies and rolls their consumers. It reports whether all of those run with
+// the present secrets.
+func (r *reconciler) deploy(ctx context.Context, s set, result *secretsmanager.Result) (rolledOut bool, _ error) {
+	copies, err := copiesOf(result, &s.owner)
 	if err != nil {
 		return false, err
 	}
-	publication, err := publisher.Publish(ctx, result, copies...)
+	publication, err := s.publisher.Publish(ctx, result, copies...)
 	if publication == nil {
 		return false, err
 	}
@@ -66,7 +72,7 @@ func (r *reconciler) roll(ctx context.Context, store secretsmanager.Store, deplo
 	template, before, changed := &deployment.Spec.Template, deployment.DeepCopy(), false
 	mounts := publish.UsedBy(template.Spec)
 	for _, entry := range publication.Entries {
-		key := "checksum/" + entry.Name
+		key := checksumPrefix + entry.Name
 		if entry.Err != nil || !mounts(entry.Object) || template.Annotations[key] == entry.Checksum {
 			continue
 		}

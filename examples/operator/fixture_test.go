@@ -150,17 +150,18 @@ func (f *fixture) condition(conditionType string) metav1.Condition {
 	return metav1.Condition{}
 }
 
-// settle plays the Deployment controller until the operator has nothing left to do.
+// rollOut plays the Deployment controller once, and reports whether its write went through.
+func (f *fixture) rollOut() bool {
+	d := f.consumer()
+	d.Status = appsv1.DeploymentStatus{ObservedGeneration: d.Generation, Replicas: 1, UpdatedReplicas: 1, ReadyReplicas: 1, AvailableReplicas: 1}
+	return f.admin.Status().Update(f.Context(), d) == nil
+}
+
+// settle rolls out until the operator has nothing left to do.
 func (f *fixture) settle() {
 	f.Helper()
 	f.await("the control plane to be ready", func() bool {
-		d := f.consumer()
-		if !complete(d) {
-			d.Status = appsv1.DeploymentStatus{ObservedGeneration: d.Generation, Replicas: 1, UpdatedReplicas: 1, ReadyReplicas: 1, AvailableReplicas: 1}
-			_ = f.admin.Status().Update(f.Context(), d) // the next round repeats it after a conflict
-			return false
-		}
-		return f.rolled() && !f.asked() && f.condition(ready).Status == metav1.ConditionTrue
+		return f.rollOut() && f.rolled() && complete(f.consumer()) && !f.asked() && f.condition(ready).Status == metav1.ConditionTrue
 	})
 }
 

@@ -25,7 +25,7 @@ const servingCopy = copyPrefix + controlplane.APIServer
 // The steps build on each other.
 func TestLifeCycle(t *testing.T) {
 	f := start(t)
-	for _, step := range []func(*fixture){create, idle, heal, switchTunnel, rotateCA, refuseAndRenew, remove} {
+	for _, step := range []func(*fixture){create, idle, heal, switchTunnel, rotateCA, repeatOldID, rotateEncryptionKey, refuseAndRenew, swapSet, remove, leaveKeysBehind} {
 		step(f)
 	}
 }
@@ -120,36 +120,81 @@ func switchTunnel(f *fixture) {
 	assert.Equal(f, ca.Data[secretsmanager.DataCAKey], f.secret(controlplane.CA).Data[secretsmanager.DataCAKey])
 }
 
-func rotateCA(f *fixture) {
-	old, checksum := f.serving(), f.checksum()
-
-	// The trigger outlasts a deployment that fails, and then one that is not rolled out yet.
-	f.blocked.Store("/api/v1/namespaces/demo/secrets/" + servingCopy)
-	f.ask("{id: 2027, to: trust, names: [ca]}")
-	f.await("the failure", func() bool { return strings.Contains(f.condition(ready).Message, "blocked by the test") })
-	assert.Equal(f, secretsmanager.PhaseTrust, f.phase(controlplane.CA))
-	assert.True(f, f.asked())
-	f.blocked.Store("")
-	f.await("the rollout", func() bool { return f.condition(ready).Message == errRollingOut.Error() })
-	assert.NotEqual(f, checksum, f.checksum())
-	assert.True(f, f.asked())
-	f.settle()
-	assert.Len(f, f.certificates(servingCopy, "ca.crt"), 2)
-	assert.Equal(f, old.AuthorityKeyId, f.serving().AuthorityKeyId)
-
-	for _, phase := range []secretsmanager.Phase{secretsmanager.PhaseSwitch, secretsmanager.PhaseDone} {
-		f.ask("{id: 2027, to: " + string(phase) + ", names: [ca]}")
-		f.settle()
-		assert.Equal(f, phase, f.phase(controlplane.CA))
-		assert.Equal(f, metav1.ConditionTrue, f.condition(rotation).Status)
-		assert.NotEqual(f, old.AuthorityKeyId, f.serving().AuthorityKeyId)
+// rotation returns the requested rotation's status, or the zero value.
+func (f *fixture) rotation() RotationStatus {
+	if all := f.controlPlane().Status.Rotations; len(all) > 0 {
+		return all[0]
 	}
+	return RotationStatus{}
+}
+
+// awaitHeld waits until a rotation says what it waits for, and checks that more passes do not move it.
+func (f *fixture) awaitHeld(root string, phase secretsmanager.Phase, waiting string) {
+	f.Helper()
+	f.await(string(phase)+" to wait for "+waiting, func() bool {
+		return f.rotation().Phase == phase && strings.Contains(f.rotation().Waiting, waiting)
+	})
+	for range 3 {
+		_, _ = f.operator.Reconcile(f.Context(), ctrl.Request{NamespacedName: key(objectName)}) // it may lose against the operator's own pass
+	}
+	assert.Equal(f, phase, f.phase(root))
+	assert.True(f, f.asked())
+	assert.Equal(f, metav1.ConditionFalse, f.condition(rotation).Status)
+}
+
+// One request goes through all phases, and each waits for the copies and for the Deployment.
+func rotateCA(f *fixture) {
+	old := f.serving()
+	f.blocked.Store("/api/v1/namespaces/demo/secrets/" + servingCopy)
+	f.ask("{id: 2027, names: [ca]}")
+	f.awaitHeld(controlplane.CA, secretsmanager.PhaseTrust, servingCopy)
+	f.blocked.Store("")
+
+	const deployment = `the Deployments ["kube-apiserver"] have not rolled out`
+	for _, phase := range []secretsmanager.Phase{secretsmanager.PhaseTrust, secretsmanager.PhaseSwitch} {
+		f.awaitHeld(controlplane.CA, phase, deployment)
+		assert.Len(f, f.certificates(servingCopy, "ca.crt"), 2)
+		assert.Equal(f, phase == secretsmanager.PhaseTrust, bytes.Equal(old.AuthorityKeyId, f.serving().AuthorityKeyId))
+		f.await("the new checksum", f.rolled)
+		f.await("the rollout", f.rollOut)
+	}
+	f.awaitHeld(controlplane.CA, secretsmanager.PhaseDone, deployment)
+	f.settle()
+	assert.Equal(f, metav1.ConditionTrue, f.condition(rotation).Status)
 	assert.Len(f, f.certificates(servingCopy, "ca.crt"), 1)
+	f.await("an empty status", func() bool { return f.rotation().ID == "" && f.controlPlane().Status.Request == "" })
+}
+
+func repeatOldID(f *fixture) {
+	ended := f.clock.Now().UTC().Format(time.RFC3339)
+	f.clock.Step(time.Hour)
+	old := f.serving()
+	f.ask("{id: 2027, names: [ca]}")
+	f.settle()
+	assert.Equal(f, metav1.ConditionFalse, f.condition(rotation).Status)
+	assert.Contains(f, f.condition(rotation).Message, `rotation "2027" ended at `+ended)
+	assert.Equal(f, old.SerialNumber, f.serving().SerialNumber)
+}
+
+func rotateEncryptionKey(f *fixture) {
+	const rewritten = "{id: data, names: [encryption-key], rewritten: true}"
+	f.ask(rewritten)
+	f.settle()
+	assert.Contains(f, f.condition(rotation).Message, "no data can have been rewritten")
+
+	f.ask("{id: data, names: [encryption-key], to: trust}")
+	f.settle()
+	assert.Equal(f, secretsmanager.PhaseTrust, f.phase(controlplane.EncryptionKey))
+	f.ask("{id: data, names: [encryption-key]}")
+	f.awaitHeld(controlplane.EncryptionKey, secretsmanager.PhaseSwitch, "run package reencrypt")
+	f.ask(rewritten)
+	f.settle()
+	assert.Equal(f, secretsmanager.PhaseDone, f.phase(controlplane.EncryptionKey))
 }
 
 // A refused request does not stop renewal, even while it cannot be cleared.
 func refuseAndRenew(f *fixture) {
-	for request, want := range map[string]string{"{id: next, to: done, names: [ca]}": `"ca"`, "please": rotateAnnotation} {
+	for request, want := range map[string]string{"{id: next, names: [typo]}": `"typo"`, "please": rotateAnnotation} {
 		old := f.serving()
 		f.blocked.Store("/apis/example.planekeys.dev/v1/namespaces/demo/controlplanes/cluster")
 		f.ask(request)
@@ -166,22 +211,49 @@ func refuseAndRenew(f *fixture) {
 	f.awaitEvent(corev1.EventTypeWarning, "rotate", "")
 }
 
-func remove(f *fixture) {
-	bundle := f.secret(servingCopy).Data["ca.crt"]
-	require.NoError(f, f.admin.Delete(f.Context(), f.controlPlane()))
-	f.await("the metrics to go", func() bool { return len(f.expiries()) == 0 })
-	f.await("garbage collection", func() bool {
-		for _, secret := range f.secrets() {
-			if len(secret.OwnerReferences) > 0 {
-				return false
-			}
-		}
-		return true
-	})
-	assert.False(f, f.exists(controlplane.APIServer) || f.exists(servingCopy) || f.exists(copyPrefix+"csr-signer"))
-	assert.True(f, f.exists(controlplane.EncryptionKey))
+// A set that is not the one on the ControlPlane is neither used nor made anew.
+func swapSet(f *fixture) {
+	id := f.controlPlane().Annotations[setAnnotation]
+	require.NotEmpty(f, id)
+	f.patch(`{"metadata":{"annotations":{"` + setAnnotation + `":"another"}}}`)
+	f.await("the error", func() bool { return strings.Contains(f.condition(ready).Message, secretsmanager.ErrWrongSet.Error()) })
+	f.patch(`{"metadata":{"annotations":{"` + setAnnotation + `":"` + id + `"}}}`)
+	f.settle()
+}
 
+func (f *fixture) deleteControlPlane() {
+	require.NoError(f, f.admin.Delete(f.Context(), f.controlPlane()))
+	f.await("the ControlPlane to go", func() bool { return f.admin.Get(f.Context(), key(objectName), &ControlPlane{}) != nil })
+}
+
+func remove(f *fixture) {
+	admin := f.secret(copyPrefix + "super-admin").Data
+	oldAdmin, err := pki.LoadCertificate(admin["tls.crt"], admin["tls.key"])
+	require.NoError(f, err)
+	verify := func() error { return oldAdmin.Verify(f.secret(servingCopy).Data["ca.crt"], f.clock.Now()) }
+	require.NoError(f, verify())
+
+	f.deleteControlPlane()
+	assert.Empty(f, f.secrets())
+	f.await("the metrics to go", func() bool { return len(f.expiries()) == 0 })
 	f.apply("sample")
 	f.settle()
-	assert.True(f, bytes.Equal(bundle, f.secret(servingCopy).Data["ca.crt"]), "the roots bring the same cluster back")
+	assert.Error(f, verify(), "the last tenant's administrator")
+}
+
+// Keys that outlive their ControlPlane, as when someone removes the finalizer, go to no other.
+func leaveKeysBehind(f *fixture) {
+	f.blocked.Store("/apis/example.planekeys.dev/v1/namespaces/demo/controlplanes/cluster")
+	f.patch(`{"metadata":{"finalizers":null}}`)
+	f.deleteControlPlane()
+	f.blocked.Store("")
+	ca := f.secret(controlplane.CA).Data[secretsmanager.DataCACert]
+	f.await("garbage collection", func() bool { return !f.exists(servingCopy) })
+
+	f.apply("sample")
+	f.await("the refusal", func() bool { return strings.Contains(f.condition(ready).Message, "an earlier ControlPlane") })
+	assert.False(f, f.exists(servingCopy))
+	f.patch(`{"metadata":{"finalizers":["` + finalizer + `"]}}`)
+	f.settle()
+	assert.Equal(f, ca, f.secret(servingCopy).Data["ca.crt"])
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,7 +18,9 @@ import (
 
 	"github.com/planekeys/planekeys/secretsmanager"
 	"github.com/planekeys/planekeys/secretsmanager/controlplane"
+	"github.com/planekeys/planekeys/secretsmanager/driver"
 	"github.com/planekeys/planekeys/secretsmanager/kubestore"
+	"github.com/planekeys/planekeys/secretsmanager/publish"
 )
 
 // The conditions of a ControlPlane.
@@ -41,24 +44,31 @@ type set struct {
 	namespace string
 	owner     metav1.OwnerReference
 	store     secretsmanager.Store
-	manager   *secretsmanager.Manager
+	driver    *driver.Driver
+	publisher *publish.Publisher
 }
 
 // Reconcile makes no request while nothing changes and nothing is due.
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
 	cp := &ControlPlane{}
-	err := r.client.Get(ctx, req.NamespacedName, cp)
-	if apierrors.IsNotFound(err) || cp.DeletionTimestamp != nil {
-		// Garbage collection deletes all but the roots, which have no owner.
+	if err := r.client.Get(ctx, req.NamespacedName, cp); apierrors.IsNotFound(err) {
 		r.expiry.forget(req.Namespace)
 		return ctrl.Result{}, nil
+	} else if err != nil {
+		return ctrl.Result{}, err
 	}
+	s, err := r.open(ctx, cp)
 	if err != nil {
 		return ctrl.Result{}, err
 	}
+	if cp.DeletionTimestamp != nil {
+		return ctrl.Result{}, r.destroy(ctx, cp, s)
+	}
 
-	next, err := r.pass(ctx, cp)
-	if setCondition(cp, ready, err) {
+	before := cp.deepCopy().Status
+	next, err := r.pass(ctx, cp, s)
+	setCondition(cp, ready, err)
+	if !equality.Semantic.DeepEqual(before, cp.Status) {
 		if statusErr := r.client.Status().Update(ctx, cp); statusErr != nil {
 			return ctrl.Result{}, statusErr
 		}
@@ -69,68 +79,60 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	return next, nil
 }
 
-func (r *reconciler) pass(ctx context.Context, cp *ControlPlane) (ctrl.Result, error) {
+func (r *reconciler) pass(ctx context.Context, cp *ControlPlane, s set) (ctrl.Result, error) {
 	specs, err := controlplane.Specs(controlplane.Config{Endpoint: cp.Spec.Endpoint, Namespace: cp.Namespace, Tunnel: cp.Spec.Tunnel})
 	if err != nil {
 		return ctrl.Result{}, err
 	}
-	s, err := r.open(ctx, cp)
-	if err != nil {
+	if err := r.claim(ctx, cp, s); err != nil {
 		return ctrl.Result{}, err
 	}
 
-	// Save first. A result may come with an error, and then has all the secrets that did not fail.
-	result, refusal, err := generate(ctx, cp, s.manager, specs)
-	if result == nil {
+	// Save first. An outcome may come with an error, and then has all the secrets that did not fail.
+	outcome, refusal, err := r.step(ctx, cp, s, specs)
+	if outcome == nil {
 		return ctrl.Result{}, err
 	}
-	r.report(cp, &result.Plan)
+	r.report(cp, &outcome.Result.Plan)
+	err = errors.Join(err, r.noteSetID(ctx, cp, outcome.Result))
 
 	// Then deploy.
-	rolledOut, deployErr := r.deploy(ctx, s, result)
-	err = errors.Join(err, deployErr)
+	rolledOut, deployErr := r.deploy(ctx, s, outcome.Result)
 
-	// Clear the trigger last. Until then each pass repeats the request, which changes nothing.
-	if _, asked := cp.Annotations[rotateAnnotation]; asked && (refusal != nil || err == nil && rolledOut) {
-		err = errors.Join(err, r.clearTrigger(ctx, cp, refusal))
-	}
+	// Clear the trigger last. Until then each pass repeats the request, which is how it goes on.
+	err = errors.Join(err, deployErr, r.answer(ctx, cp, outcome, refusal))
 	switch {
 	case err != nil:
 	case !rolledOut:
 		err = errRollingOut
 	default:
-		err = r.cleanup(ctx, cp, s.manager, specs)
+		err = r.cleanup(ctx, cp, s.driver.Manager(), specs)
 	}
-	return ctrl.Result{RequeueAfter: result.RequeueAfter}, err
+	return ctrl.Result{RequeueAfter: outcome.RequeueAfter}, err
 }
 
-func (r *reconciler) open(ctx context.Context, cp *ControlPlane) (set, error) {
+func (r *reconciler) open(ctx context.Context, cp *ControlPlane) (s set, err error) {
 	cached := func(ctx context.Context, namespace string, selector labels.Selector) ([]corev1.Secret, error) {
 		var list corev1.SecretList
 		err := r.client.List(ctx, &list, client.InNamespace(namespace), client.MatchingLabelsSelector{Selector: selector}, client.UnsafeDisableDeepCopy)
 		return list.Items, err
 	}
-	store, err := kubestore.New(r.secrets, cp.Namespace, kubestore.WithCache(cached))
+	s.namespace = cp.Namespace
+	s.owner = metav1.OwnerReference{APIVersion: groupVersion().String(), Kind: "ControlPlane", Name: cp.Name, UID: cp.UID}
+	if s.store, err = kubestore.New(r.secrets, cp.Namespace, kubestore.WithCache(cached)); err != nil {
+		return s, err
+	}
+	s.driver, err = driver.New(s.store,
+		driver.Options{Gate: r.gate(cp.Namespace), Rewrite: rewrittenByHand(cp), Clock: r.clock},
+		// With the ID, a set that was wiped or swapped is an error, and is not made anew.
+		secretsmanager.WithSetID(cp.Annotations[setAnnotation]),
+		secretsmanager.WithOwner(s.owner), secretsmanager.WithLogger(ctrl.LoggerFrom(ctx)),
+	)
 	if err != nil {
-		return set{}, err
+		return s, err
 	}
-	owner := metav1.OwnerReference{APIVersion: groupVersion().String(), Kind: "ControlPlane", Name: cp.Name, UID: cp.UID}
-	manager, err := secretsmanager.New(store, secretsmanager.WithOwner(owner), secretsmanager.WithClock(r.clock), secretsmanager.WithLogger(ctrl.LoggerFrom(ctx)))
-	return set{cp.Namespace, owner, store, manager}, err
-}
-
-// clearTrigger records the outcome of a request and then removes it. Both writes fail if the object
-// was changed since it was read, so a newer request is never lost.
-func (r *reconciler) clearTrigger(ctx context.Context, cp *ControlPlane, refusal error) error {
-	if refusal != nil {
-		r.events.Eventf(cp, nil, corev1.EventTypeWarning, "RotationRefused", "rotate", "%s", brief(refusal))
-	}
-	setCondition(cp, rotation, refusal)
-	if err := r.client.Status().Update(ctx, cp); err != nil {
-		return err
-	}
-	delete(cp.Annotations, rotateAnnotation)
-	return r.client.Update(ctx, cp)
+	s.publisher, err = publish.New(objectName, s.driver.Manager(), s.store)
+	return s, err
 }
 
 // cleanup deletes what an earlier spec wanted, such as the last tunnel's CA. It reads live, so it

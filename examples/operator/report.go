@@ -48,13 +48,13 @@ func (r *reconciler) report(cp *ControlPlane, plan *secretsmanager.Plan) {
 	}
 }
 
-// setCondition makes a condition true, or false with the text of err. It reports whether that is news.
-func setCondition(cp *ControlPlane, conditionType string, err error) bool {
+// setCondition makes a condition true, or false with the text of err.
+func setCondition(cp *ControlPlane, conditionType string, err error) {
 	condition := metav1.Condition{Type: conditionType, Status: metav1.ConditionTrue, Reason: "Succeeded", ObservedGeneration: cp.Generation}
 	if err != nil {
 		condition.Status, condition.Reason, condition.Message = metav1.ConditionFalse, "NotDone", brief(err)
 	}
-	return meta.SetStatusCondition(&cp.Status.Conditions, condition)
+	meta.SetStatusCondition(&cp.Status.Conditions, condition)
 }
 
 // brief fits an error into an event.

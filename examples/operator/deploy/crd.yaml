@@ -14,6 +14,8 @@ spec:
       additionalPrinterColumns:
         - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
         - {name: Tunnel, type: string, jsonPath: .spec.tunnel}
+        - {name: Phase, type: string, jsonPath: '.status.rotations[0].phase'}
+        - {name: Waiting, type: string, jsonPath: '.status.rotations[0].waiting', priority: 1}
       schema:
         openAPIV3Schema:
           type: object
@@ -35,3 +37,13 @@ spec:
                 conditions:
                   type: array
                   items: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                request: {type: string}
+                rotations:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      id: {type: string}
+                      phase: {type: string}
+                      since: {type: string, format: date-time}
+                      waiting: {type: string}
