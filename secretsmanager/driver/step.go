@@ -229,6 +229,11 @@ func (s *step) rotate(ctx context.Context, request secretsmanager.Rotation) erro
 	s.result = result
 	if !errors.Is(err, secretsmanager.ErrHeld) {
 		s.failed = err
+		for _, name := range request.Names {
+			if step := result.Step(name); step.Action == secretsmanager.ActionFail {
+				return step.Err
+			}
+		}
 		return nil
 	}
 	if objection, ok := errors.AsType[callbackError](err); ok {
