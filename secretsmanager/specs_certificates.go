@@ -39,7 +39,7 @@ type CASpec struct {
 	// bundle has both. Finish that rotation like any other.
 	SplitFrom string
 	// Absorbs names the CAs whose duty this one takes back. Its bundle also has such a CA for as long as
-	// stored certificates are moving from it.
+	// stored certificates are moving to this one, if any of the set's were made from it.
 	Absorbs []string
 	// MaxPathLen, PermittedNames and ExcludedNames are as in [pki.CARequest].
 	MaxPathLen                    *int

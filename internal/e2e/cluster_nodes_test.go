@@ -35,6 +35,8 @@ type clusterNode struct {
 	owner testing.TB
 	// token is what the next update may use.
 	token join.Token
+	// clientCAFile is empty unless Flags name one.
+	clientCAFile string
 }
 
 func (n *clusterNode) address() string { return net.JoinHostPort(n.host.Address, "10250") }
@@ -48,7 +50,7 @@ func (n *clusterNode) restart() {
 
 // files describes the kubelet to the library.
 func (n *clusterNode) files() join.Kubelet {
-	return join.Kubelet{Dir: n.Dir, CertDir: n.CertDir(), Token: n.token, Timeout: 3 * time.Minute, Restart: func(context.Context) error {
+	return join.Kubelet{Dir: n.Dir, CertDir: n.CertDir(), ClientCAFile: n.clientCAFile, Token: n.token, Timeout: 3 * time.Minute, Restart: func(context.Context) error {
 		n.restart()
 		return nil
 	}}

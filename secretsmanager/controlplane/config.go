@@ -49,8 +49,8 @@ type Config struct {
 	// Identities chooses the users and groups of the components.
 	Identities Identities
 	// ExtraCAs splits duties off [CA] and [EtcdCA]: any of [ClientCA], [ControlPlaneCA], [AdminCA],
-	// [KubeletCA], [EtcdPeerCA] and [MetricsServerCA]. Choose them when the cluster is made or adopted:
-	// a later change moves the leaves to another CA at once, with no overlap.
+	// [KubeletCA], [EtcdPeerCA] and [MetricsServerCA]. On a running cluster, a change here or in
+	// Identities starts a rotation: see [Moving].
 	ExtraCAs []string
 	// KeptCAs and KeptClientCAs name further CAs, such as those that an adopted cluster brings. They
 	// sign nothing here. The API server trusts KeptClientCAs for clients, and that list may also name

@@ -34,7 +34,8 @@ func TestAConfigWithoutMachinesHasTheSpecsOfTheFirstVersion(t *testing.T) {
 			value := reflect.ValueOf(spec)
 			got.WriteString(value.Type().Name())
 			for field, v := range value.Fields() {
-				if !v.IsZero() {
+				// These two matter only once ExtraCAs change.
+				if !v.IsZero() && field.Name != "SplitFrom" && field.Name != "Absorbs" {
 					fmt.Fprintf(&got, " %s=%v", field.Name, v)
 				}
 			}

@@ -15,6 +15,8 @@ type Stored interface {
 	// Sound reports whether a stored secret may be used.
 	Sound(name string) bool
 	HasDependants(name string) bool
+	// Dependants returns the readable records that were made from a secret.
+	Dependants(name string) []*record.Record
 }
 
 func isSoundCA(name string, stored Stored) bool {
@@ -25,11 +27,14 @@ func isSoundCA(name string, stored Stored) bool {
 // bridging is one call of Bridge.
 type bridging struct {
 	Stored
+	specs []*Spec
 	now   int64
 	added map[*Spec][]Need
 	// lenders has the lender of each CA that borrows a key, and leaving the CAs that leaves are moving from.
 	lenders map[string]string
 	leaving map[string]bool
+	// arriving has the CAs that leaves are moving to.
+	arriving map[string]bool
 }
 
 // bridged is implemented by the logic of the kinds that take part in a move between CAs.
@@ -44,7 +49,7 @@ type bridged interface {
 // and is trusted until the phases say otherwise. The specs come each after those that it needs.
 // It returns nil if none moves.
 func Bridge(specs []*Spec, stored Stored, now int64) []*Spec {
-	b := &bridging{Stored: stored, now: now}
+	b := &bridging{Stored: stored, specs: specs, now: now}
 	for _, spec := range specs {
 		if logic, ok := spec.Logic.(bridged); ok {
 			b.add(spec, logic.formerSigner(spec, b))
@@ -53,6 +58,7 @@ func Bridge(specs []*Spec, stored Stored, now int64) []*Spec {
 	if b.added == nil {
 		return nil
 	}
+	b.addAbsorbed()
 	leaving := slices.Sorted(maps.Keys(b.leaving))
 	bridged := slices.Clone(specs)
 	for i, spec := range specs {
@@ -72,6 +78,7 @@ func (b *bridging) add(spec *Spec, need Need) {
 	}
 	if b.added == nil {
 		b.added, b.lenders, b.leaving = map[*Spec][]Need{}, map[string]string{}, map[string]bool{}
+		b.arriving = map[string]bool{}
 	}
 	need.kind = KindCA
 	b.added[spec] = append(b.added[spec], need)
@@ -79,9 +86,27 @@ func (b *bridging) add(spec *Spec, need Need) {
 	case fieldLender:
 		b.lenders[spec.Name] = need.Name
 	case fieldFormerCA:
-		b.leaving[need.Name] = true
+		b.leaving[need.Name], b.arriving[spec.nameIn("CA")] = true, true
 	}
 }
+
+// addAbsorbed counts an absorbed CA as being left while others are, if its own leaves have only lost
+// their specs. Their holders, and those of certificates outside the store, need the same time.
+func (b *bridging) addAbsorbed() {
+	for _, spec := range b.specs {
+		logic, isCA := spec.Logic.(caLogic)
+		if !isCA || !b.arriving[spec.Name] {
+			continue
+		}
+		for _, ca := range logic.authority.absorbs {
+			if isSoundCA(ca, b) && (slices.ContainsFunc(b.Dependants(ca), isLeaf) || b.wasMadeFrom(spec, ca)) {
+				b.leaving[ca] = true
+			}
+		}
+	}
+}
+
+func isLeaf(r *record.Record) bool { return r.Get(dataLeafCert) != nil }
 
 func (b *bridging) keepTrust(spec *Spec, leaving []string) {
 	logic, ok := spec.Logic.(bridged)
@@ -116,8 +141,8 @@ func (l caLogic) formerSigner(spec *Spec, b *bridging) Need {
 	return Need{Field: fieldLender, Name: l.authority.lenderOf(spec.Name, b)}
 }
 
-func (l caLogic) mayKeepTrusting(_ *Spec, ca string, _ *bridging) bool {
-	return slices.Contains(l.authority.absorbs, ca)
+func (l caLogic) mayKeepTrusting(spec *Spec, ca string, b *bridging) bool {
+	return b.arriving[spec.Name] && slices.Contains(l.authority.absorbs, ca)
 }
 
 func (bundle) formerSigner(*Spec, *bridging) Need { return Need{} }

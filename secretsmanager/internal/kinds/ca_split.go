@@ -17,23 +17,52 @@ import (
 const fieldLender = "SplitFrom"
 
 // lenderOf returns the CA whose key a CA's spec borrows, or "".
-func (a *authority) lenderOf(name string, stored Stored) string {
-	if own := stored.Record(name); own != nil {
-		for _, g := range own.Generations {
-			if g.Lender != "" && g.Role != record.Retired && isSoundCA(g.Lender, stored) {
-				return g.Lender
-			}
+func (a *authority) lenderOf(name string, b *bridging) string {
+	if own := b.Record(name); own != nil {
+		return storedLender(own, b, record.Current, record.Previous)
+	}
+	if a.splitFrom == "" || b.HasDependants(name) {
+		return ""
+	}
+	// If the duty is being split off twice, the CA in use is the one at the start.
+	if lender := b.signingLenderOf(a.splitFrom); lender != "" {
+		return lender
+	}
+	return b.ifInUse(a.splitFrom)
+}
+
+func storedLender(r *record.Record, stored Stored, roles ...record.Role) string {
+	for _, g := range r.Generations {
+		if g.Lender != "" && slices.Contains(roles, g.Role) && isSoundCA(g.Lender, stored) {
+			return g.Lender
 		}
+	}
+	return ""
+}
+
+// signingLenderOf returns the CA with whose key another signs, or will once it is made, or "".
+func (b *bridging) signingLenderOf(name string) string {
+	if r := b.Record(name); r != nil {
+		return storedLender(r, b, record.Current)
+	}
+	for _, spec := range b.specs {
+		if logic, isCA := spec.Logic.(caLogic); isCA && spec.Name == name && logic.authority.splitFrom != "" {
+			return b.ifInUse(logic.authority.splitFrom)
+		}
+	}
+	return ""
+}
+
+// ifInUse returns the name of a CA that others may rely on, and "" for one that is new or unsound.
+func (b *bridging) ifInUse(ca string) string {
+	if !isSoundCA(ca, b) {
 		return ""
 	}
-	if a.splitFrom == "" || stored.HasDependants(name) || !isSoundCA(a.splitFrom, stored) {
-		return ""
+	adopted := slices.ContainsFunc(b.Record(ca).Generations, func(g record.Generation) bool { return g.Lifetime != 0 })
+	if adopted || b.HasDependants(ca) {
+		return ca
 	}
-	adopted := slices.ContainsFunc(stored.Record(a.splitFrom).Generations, func(g record.Generation) bool { return g.Lifetime != 0 })
-	if adopted || stored.HasDependants(a.splitFrom) {
-		return a.splitFrom
-	}
-	return "" // Both are new.
+	return ""
 }
 
 func (l caLogic) Decide(in *Situation) Decision {
@@ -106,10 +135,15 @@ func followsLender(name string) outcome.Verdict {
 }
 
 // guestTrust returns the bundles of the other CAs that this one's verifiers accept for now: its
-// lender's, and those of the CAs that it absorbs.
+// lender's, and those of the CAs that it absorbs. It notes them in the history, so that a copy of the
+// bundle is still known as this CA's once they have left.
 func guestTrust(k *caKeyring, in *Situation) (pem []byte) {
 	if borrowed(k) != nil {
 		pem = in.input(fieldLender).Get(DataBundle)
 	}
-	return slices.Concat(pem, in.keptTrust())
+	if pem = slices.Concat(pem, in.keptTrust()); len(pem) > 0 {
+		hashes, _ := pemKeyHashes(pem) // An unreadable bundle is reported where it is joined.
+		k.History.AddKeys(hashes)
+	}
+	return pem
 }

@@ -97,3 +97,12 @@ func (s storedSet) Sound(name string) bool {
 }
 
 func (s storedSet) HasDependants(name string) bool { return s.survey.HasDependants(name) }
+
+func (s storedSet) Dependants(name string) (records []*record.Record) {
+	for _, e := range s.survey.Dependants(name) {
+		if e.Record != nil {
+			records = append(records, e.Record)
+		}
+	}
+	return records
+}

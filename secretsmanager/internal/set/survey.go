@@ -246,5 +246,8 @@ func (v *Survey) CheckAlive() error {
 	return nil
 }
 
+// Dependants returns the stored secrets that were made from one of that name.
+func (v *Survey) Dependants(name string) []*Entry { return v.dependants()[name] }
+
 // HasDependants reports whether any stored secret was made from one of that name.
 func (v *Survey) HasDependants(name string) bool { return len(v.dependants()[name]) > 0 }

@@ -215,21 +215,6 @@ func (p *Plane) readHosting() error {
 // Has reports whether an extra CA is part of the set.
 func (p *Plane) Has(ca string) bool { return slices.Contains(p.ExtraCAs, ca) }
 
-// Signer returns the CA that does a duty: the one of that name, or the one from which it is split off.
-func (p *Plane) Signer(duty string) string {
-	switch {
-	case p.Has(duty):
-		return duty
-	case duty == ControlPlaneCA || duty == AdminCA || duty == KubeletCA:
-		return p.Signer(ClientCA)
-	case duty == ClientCA:
-		return CA
-	case duty == EtcdPeerCA:
-		return EtcdCA
-	}
-	return duty
-}
-
 // KubeletServingCA returns the CA that signs the kubelets' serving certificates.
 func (p *Plane) KubeletServingCA() string {
 	if p.Identities == OpenShift {

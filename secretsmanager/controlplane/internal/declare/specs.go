@@ -56,7 +56,10 @@ type builder struct {
 func (b *builder) add(spec secretsmanager.Spec) { b.specs = append(b.specs, spec) }
 
 func (b *builder) authority(name string) {
-	b.add(secretsmanager.CASpec{Name: name, CommonName: b.Set.caNames[name], Validity: b.CAValidity, Key: b.Key})
+	b.add(secretsmanager.CASpec{
+		Name: name, CommonName: b.Set.caNames[name], Validity: b.CAValidity, Key: b.Key,
+		SplitFrom: b.splitFrom(name), Absorbs: b.absorbs(name),
+	})
 }
 
 func (b *builder) certificate(name, duty string, who subject, usage pki.Usage, hosts []string) secretsmanager.CertificateSpec {

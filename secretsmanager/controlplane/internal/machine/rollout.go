@@ -36,6 +36,7 @@ func RolloutOf(result *secretsmanager.Result) Rollout {
 		}
 	}
 	for _, step := range result.Steps {
+		r.moveStarted(step)
 		if len(step.ChangedKeys) == 0 {
 			continue
 		}
@@ -82,6 +83,19 @@ func (r Rollout) sorted() Rollout {
 		return restarts
 	})
 	return Rollout{Reload: slices.Compact(slices.Sorted(slices.Values(reload))), Restart: restart}
+}
+
+// moveStarted covers a duty that goes to another CA, since the components must then read other files.
+func (r *Rollout) moveStarted(step secretsmanager.Step) {
+	splits := step.Kind == secretsmanager.KindCA && step.Action == secretsmanager.ActionCreate && step.Phase != ""
+	returns := step.FormerCA != "" && step.Action == secretsmanager.ActionRotate && step.Phase == secretsmanager.PhaseTrust
+	switch {
+	case !splits && !returns:
+	case step.Name == declare.EtcdPeerCA || step.FormerCA == declare.EtcdPeerCA:
+		r.restart(etcd)
+	default:
+		r.restart(declare.APIServer, declare.ControllerManager, declare.Kubelet)
+	}
 }
 
 // trustChanged covers the readers of a bundle that do not get it with a credential of their own.
