@@ -20,14 +20,16 @@ type Adoption struct {
 	//	SSH key         ssh-privatekey, and optionally authorized_keys
 	//	encryption key  encryption-config.yaml, or the result of Unencrypted
 	//	static tokens   static_tokens.csv
-	//	certificate     tls.crt and tls.key, as for a kubeconfig
+	//	certificate     tls.crt and tls.key
+	//	kubeconfig      tls.crt and tls.key, and optionally server
 	//	basic auth      password
 	//	TLS-auth key    vpn.tlsauth
 	//
 	// A CA without its key signs through [WithSigners], or not at all. Further CAs in ca.crt, all
 	// in bundle.crt, and further public keys stay trusted through rotations: see [Rotation.Exclusive]. A
 	// ca.crt that is only a chain makes no ancestor trusted, so pass the file that verifiers read as
-	// bundle.crt too. A CA's successors keep its lifetime, unless the spec sets one.
+	// bundle.crt too. A CA's successors keep its lifetime, unless the spec sets one. A kubeconfig goes
+	// on dialling the given server, also through renewals, until its spec names another than it does now.
 	Data Material
 	// Next and Previous are for material that is being rotated: the generation that is accepted but
 	// not yet used, or those that are still accepted. The secret is then in PhaseTrust or PhaseSwitch

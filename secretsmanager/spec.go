@@ -77,6 +77,7 @@ const (
 	DataChain            = kinds.DataChain
 	DataCross            = kinds.DataCross
 	DataKubeconfig       = kinds.DataKubeconfig
+	DataServer           = kinds.DataServer
 	DataToken            = kinds.DataToken
 	DataSigningKey       = kinds.DataSigningKey
 	DataPublicKeys       = kinds.DataPublicKeys

@@ -57,7 +57,7 @@ func FromKubeadmMachines(config Config, dirs []fs.FS, encryption secretsmanager.
 // the named roots, or of all roots if none is named. The error wraps [secretsmanager.ErrRefused] and
 // names each flag to change. kubeadm's own manifests need two such changes.
 //
-// Every write to the directory makes this check for its own files, and writes nothing if it fails.
+// Every write to the directory makes this check for its own files, and holds back those that fail it.
 // Call CheckManifests to learn of it sooner: after an adoption, and before asking for a rotation.
 func CheckManifests(dir string, roots ...string) error {
 	if dir == "" {

@@ -167,4 +167,6 @@ type Role = struct {
 	TLSServerName string
 	// Validity takes the place of [Config.Validity] or [Config.CAValidity].
 	Validity time.Duration
+	// Omit leaves a certificate or a kubeconfig out of the set, because someone else keeps it.
+	Omit bool
 }

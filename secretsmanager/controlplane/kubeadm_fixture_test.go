@@ -34,6 +34,8 @@ type nodeOptions struct {
 	rootsOf kubeadmNode
 	// old asks for kubeadm 1.24.
 	old bool
+	// rsa asks for kubeadm's default keys, which take longer.
+	rsa bool
 }
 
 // runKubeadm has the real kubeadm write certificates, kubeconfigs and manifests.
@@ -41,6 +43,9 @@ func runKubeadm(t *testing.T, o nodeOptions) kubeadmNode {
 	program, api, more := "kubeadm", "v1beta4", "kubernetesVersion: v1.34.0\nencryptionAlgorithm: ECDSA-P256"
 	if o.old {
 		program, api, more = "kubeadm@1.24", "v1beta3", "kubernetesVersion: v1.24.0\nfeatureGates: {PublicKeysECDSA: true}"
+	}
+	if o.rsa {
+		more, _, _ = strings.Cut(more, "\n")
 	}
 	kubeadm, n := testenv.Program(t, program), kubeadmNode(t.TempDir())
 	if o.rootsOf != "" {
@@ -54,7 +59,7 @@ func runKubeadm(t *testing.T, o nodeOptions) kubeadmNode {
 	scratch.put(t, "kubeadm.yaml", fmt.Appendf(nil, `apiVersion: kubeadm.k8s.io/%[1]s
 kind: InitConfiguration
 localAPIEndpoint: {advertiseAddress: %[2]s}
-nodeRegistration: {name: %[3]s, criSocket: "unix://%[4]s/none"}
+nodeRegistration: {name: %[3]q, criSocket: "unix://%[4]s/none"}
 ---
 apiVersion: kubeadm.k8s.io/%[1]s
 kind: ClusterConfiguration
@@ -233,10 +238,13 @@ func (n kubeadmNode) write(t *testing.T, result *secretsmanager.Result) {
 	require.NoError(t, controlplane.WriteKubeadm(string(n), result))
 }
 
-// refuses requires that a write fails and touches nothing.
-func (n kubeadmNode) refuses(t *testing.T, result *secretsmanager.Result, texts ...string) {
+// holdsBack requires that a write is refused for some files, which are separated by spaces, and leaves them alone.
+func (n kubeadmNode) holdsBack(t *testing.T, result *secretsmanager.Result, paths string, texts ...string) {
 	t.Helper()
 	before := filesIn(t, string(n))
-	requireAdoptionRefused(t, controlplane.WriteKubeadm(string(n), result), texts...)
-	require.Empty(t, touchedSince(t, string(n), before))
+	requireAdoptionRefused(t, controlplane.WriteKubeadm(string(n), result), append(texts, strings.Fields(paths)...)...)
+	touched := touchedSince(t, string(n), before)
+	for _, path := range strings.Fields(paths) {
+		require.NotContains(t, touched, path)
+	}
 }

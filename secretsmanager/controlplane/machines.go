@@ -119,7 +119,9 @@ func FilesOf(config Config, result *secretsmanager.Result, name string) (*Machin
 	return files, nil
 }
 
-// Write writes the files into dir as [WriteKubeadm] does, and refuses what it refuses.
+// Write writes the files into dir as [WriteKubeadm] does, and refuses what it refuses. If it holds
+// some back for the static pods, it returns the rollout of the others with the error. It also keeps
+// up to date what the machine does not need but already has, such as kubeadm's admin.conf.
 //
 // It returns what the components need since they were last rolled out from dir, which the first time
 // is to start. It goes on saying so, also after a crash, until [MachineFiles.MarkRolledOut].

@@ -33,7 +33,7 @@ func TestNoWriteBreaksTheStaticPods(t *testing.T) {
 	t.Run("the controller manager never gets a bundle to sign with", func(t *testing.T) {
 		n := original.copy(t)
 		trust := adopted(t, n).rotate(t, secretsmanager.PhaseTrust, controlplane.CA)
-		n.refuses(t, trust, "manifests/kube-controller-manager.yaml would be a bundle", "set "+signerFlag)
+		n.holdsBack(t, trust, "pki/ca.crt pki/ca.key", "manifests/kube-controller-manager.yaml would be a bundle", "set "+signerFlag)
 		n.addFlags(t, "kube-controller-manager", signerFlag)
 		n.write(t, trust)
 	})
@@ -44,15 +44,15 @@ func TestNoWriteBreaksTheStaticPods(t *testing.T) {
 		s.clock.Step(3000 * 24 * time.Hour)
 		result := s.generate(t)
 		require.Equal(t, secretsmanager.PhaseTrust, result.Step(controlplane.CA).Phase)
-		n.refuses(t, result, "copy the signing certificate of pki/ca.crt to pki/ca-signer.crt", signerFlag)
+		n.holdsBack(t, result, "pki/ca.crt", "copy the signing certificate of pki/ca.crt to pki/ca-signer.crt", signerFlag)
 	})
 
 	t.Run("a new encryption key needs the flag and the mount", func(t *testing.T) {
 		n := original.copy(t)
 		trust := adopted(t, n).rotate(t, secretsmanager.PhaseTrust, controlplane.EncryptionKey)
-		n.refuses(t, trust, "would encrypt nothing", encryptionFlag, "mount the directory /etc/kubernetes")
+		n.holdsBack(t, trust, "encryption-config.yaml", "would encrypt nothing", encryptionFlag, "mount the directory /etc/kubernetes")
 		n.addFlags(t, "kube-apiserver", encryptionFlag)
-		n.refuses(t, trust, "no volume of the pod holds that file")
+		n.holdsBack(t, trust, "encryption-config.yaml", "no volume of the pod holds that file")
 		n.mountAll(t)
 		n.write(t, trust)
 	})
@@ -87,7 +87,7 @@ func TestNoWriteBreaksTheStaticPods(t *testing.T) {
 		n.addFlags(t, "kube-controller-manager", signerFlag)
 		n.put(t, "pki/ca-signer.crt", n.get(t, "pki/ca.crt"))
 		trust := adopted(t, n).rotate(t, secretsmanager.PhaseTrust, controlplane.CA, controlplane.EtcdCA, controlplane.ServiceAccountKey)
-		n.refuses(t, trust, "set --kubelet-certificate-authority=/etc/kubernetes/pki/ca.crt", "set --etcd-cafile=/etc/kubernetes/pki/etcd/ca.crt",
+		n.holdsBack(t, trust, "pki/ca.crt pki/etcd/ca.crt pki/sa.pub", "set --kubelet-certificate-authority=/etc/kubernetes/pki/ca.crt", "set --etcd-cafile=/etc/kubernetes/pki/etcd/ca.crt",
 			"set --service-account-key-file=/etc/kubernetes/pki/sa.pub")
 	})
 
@@ -101,7 +101,7 @@ func TestNoWriteBreaksTheStaticPods(t *testing.T) {
 		n.write(t, s.rotate(t, secretsmanager.PhaseTrust, controlplane.CA))
 		n.write(t, s.rotate(t, secretsmanager.PhaseSwitch, controlplane.CA))
 		done := s.rotate(t, secretsmanager.PhaseDone, controlplane.CA)
-		n.refuses(t, done, "pki/sni.crt", "have the new CA issue it again")
+		n.holdsBack(t, done, "pki/ca.crt", "pki/sni.crt", "have the new CA issue it again")
 		n.issue(t, "pki/sni", request)
 		n.write(t, done)
 	})
@@ -113,14 +113,15 @@ func TestNoWriteBreaksTheStaticPods(t *testing.T) {
 		var err error
 		s.specs, err = controlplane.Specs(s.config)
 		require.NoError(t, err)
-		n.refuses(t, s.generate(t), `would not admit "aggregator"`, `"192.0.2.10", which pki/etcd/peer.crt would lose`)
+		n.holdsBack(t, s.generate(t), "pki/front-proxy-client.crt pki/etcd/peer.crt",
+			`would not admit "aggregator"`, `"192.0.2.10", which pki/etcd/peer.crt would lose`)
 	})
 
 	t.Run("a key is not parted from its certificate", func(t *testing.T) {
 		n := original.copy(t)
 		s := n.adopt(t)
 		n.addFlags(t, "kube-apiserver", "--tls-private-key-file=/etc/ssl/certs/api.key")
-		n.refuses(t, s.generate(t), "would no longer match pki/apiserver.crt")
+		n.holdsBack(t, s.generate(t), "pki/apiserver.crt pki/apiserver.key", "would no longer match pki/apiserver.crt")
 	})
 }
 
@@ -147,7 +148,7 @@ func TestAdoptionAccountsForEveryFlag(t *testing.T) {
 		assert.Equal(t, adoptedEncryption, string(n.get(t, "encryption-config.yaml")))
 		assert.Regexp(t, `MDEyMzQ1678901234,Jo Doe,.*,"a,b"`, string(n.get(t, "static-tokens.csv")))
 
-		n.refuses(t, s.rotate(t, secretsmanager.PhaseTrust, controlplane.EncryptionKey, controlplane.StaticTokens),
+		n.holdsBack(t, s.rotate(t, secretsmanager.PhaseTrust, controlplane.EncryptionKey, controlplane.StaticTokens), "encryption-config.yaml static-tokens.csv",
 			"set "+encryptionFlag, "set --token-auth-file=/etc/kubernetes/static-tokens.csv")
 	})
 

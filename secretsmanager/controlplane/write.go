@@ -18,6 +18,10 @@ import (
 // later state of a root ([secretsmanager.ErrRefused]). A certificate that is due and cannot be renewed
 // holds nothing back: the rest is written, and the error says when that one expires.
 //
+// A secret on which the static pods in dir/manifests would fail is held back, with all that cannot
+// work without it. The rest is written, so that renewals go on, and the error wraps
+// [secretsmanager.ErrRefused] and names the flag to change. See [CheckManifests].
+//
 // For a set with [Config.Machines], use [FilesOf] and [WriteAdmin].
 //
 // Each file is replaced atomically, and what verifiers trust comes before what relies on it. A file

@@ -17,6 +17,7 @@ import (
 // The data keys of a credential, beside those of a CA's bundle and of a password.
 const (
 	DataKubeconfig = "kubeconfig"
+	DataServer     = "server"
 	DataToken      = "token"
 	dataLeafCert   = corev1.TLSCertKey
 	dataLeafKey    = corev1.TLSPrivateKeyKey
@@ -41,7 +42,7 @@ type credential struct {
 
 func credentialKeys() []string {
 	return []string{
-		dataLeafCert, dataLeafKey, DataCACert, DataToken, corev1.BasicAuthUsernameKey, corev1.BasicAuthPasswordKey,
+		dataLeafCert, dataLeafKey, dataKeptServer, DataCACert, DataToken, corev1.BasicAuthUsernameKey, corev1.BasicAuthPasswordKey,
 	}
 }
 
@@ -237,6 +238,7 @@ func (c *credential) assemble(in *Situation, ca *pki.CA, cert *pki.Certificate) 
 		if user.Name = config.User.Name; cert == nil {
 			user.Name = cmp.Or(user.Name, c.tokenUser)
 		}
+		config.Servers = keepServer(config.Servers, in.Own, out.Data)
 		config.User, config.CA = user, out.Data[DataCACert]
 		out.Data[c.dataKey], err = kubeconfig.Build(config)
 	}
@@ -260,6 +262,10 @@ func (c *credential) ReadOffer(offer Offer, in *Situation) (Adoption, error) {
 	return readOneValue(offer, in, func(data record.Data) (oneValue, error) {
 		cert, key := data[dataLeafCert], data[dataLeafKey]
 		_, err := pki.LoadCertificate(cert, key)
-		return oneValue{data: record.Data{dataLeafCert: cert, dataLeafKey: key}, pending: Unchecked}, err
+		value := oneValue{data: record.Data{dataLeafCert: cert, dataLeafKey: key}, pending: Unchecked}
+		if err == nil && c.config != nil && len(data[DataServer]) > 0 {
+			value.data[dataKeptServer], err = keptServer(c.config.Servers[0].Address, string(data[DataServer]))
+		}
+		return value, err
 	})
 }

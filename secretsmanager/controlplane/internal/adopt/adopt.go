@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/planekeys/planekeys/internal/encryptionconfig"
+	"github.com/planekeys/planekeys/pki"
 	"github.com/planekeys/planekeys/secretsmanager"
 	"github.com/planekeys/planekeys/secretsmanager/controlplane/internal/declare"
 )
@@ -50,8 +51,12 @@ type adopter struct {
 	// bundles and credentials are what else the cluster runs on, for the check that nothing is lost.
 	bundles     []bundle
 	credentials []credential
+	// keptAddresses are the kubeconfigs that go on dialling another address than their specs have.
+	keptAddresses []credential
 	// fixes would each make the Config describe the source better.
 	fixes []fix
+	// configLacks means that one of the fixes would lift a refusal.
+	configLacks bool
 }
 
 // fix changes a Config. Applying it twice is the same as applying it once.
@@ -72,7 +77,7 @@ func (a *adopter) refuse(format string, args ...any) {
 
 // refuseUntil refuses a Config that lacks something, which the source can tell.
 func (a *adopter) refuseUntil(remedy fix, format string, args ...any) {
-	a.fixes = append(a.fixes, remedy)
+	a.fixes, a.configLacks = append(a.fixes, remedy), true
 	a.refuse(format, args...)
 }
 
@@ -138,8 +143,26 @@ func (a *adopter) keep(name string, f *found, signsClients bool) {
 		a.refuse("%s has the name of another root of the set", f.origin)
 	} else if slices.Contains(listed, name) {
 		a.offer(name, f)
+		a.keepShortLife(name, f)
 	} else {
 		a.refuseUntil(remedy, "%s has no place in the set: add %q to Config.%s", f.origin, name, field)
+	}
+}
+
+// keepShortLife gives a CA that lives less than a year a lifetime of its own. Such a life is a safeguard, as for
+// HyperShift's break-glass signers, and a CAValidity that is meant for the cluster's CAs must not lift it.
+func (a *adopter) keepShortLife(name string, f *found) {
+	certs := certificatesIn(f.Data[secretsmanager.DataCACert])
+	if len(certs) == 0 || a.Roles[name].Validity != 0 {
+		return
+	}
+	life := certs[0].NotAfter.Sub(certs[0].NotBefore) - pki.Backdate
+	if life <= 0 || life >= pki.DefaultValidity {
+		return
+	}
+	a.fixes = append(a.fixes, changeRole(name, func(r *declare.Role) { r.Validity = life }))
+	if a.CAValidity > life {
+		a.refuse("%s lives for %s, and Config.CAValidity would give its successor %s: set Validity in Config.Roles[%q]", f.origin, life, a.CAValidity, name)
 	}
 }
 

@@ -26,7 +26,7 @@ func ClusterAPI(cluster string, secrets []corev1.Secret) (Source, error) {
 		return Source{}, err
 	}
 	c := clusterAPISet{list, cluster}
-	return Source{outline: c.outline(), read: c.read}, nil
+	return Source{outline: c.outline(), read: c.read, configFunc: "ConfigFromClusterAPI"}, nil
 }
 
 type clusterAPISet struct {

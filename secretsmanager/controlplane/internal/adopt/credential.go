@@ -21,6 +21,8 @@ type credential struct {
 	chain []*x509.Certificate
 	// server is empty for a certificate.
 	server kubeconfig.Server
+	// user is empty but for a kubeconfig.
+	user kubeconfig.User
 }
 
 // noteCertificate and noteKubeconfig pass over what is missing or damaged, since nobody can rely on it.
@@ -37,7 +39,7 @@ func (a *adopter) noteKubeconfig(secret, origin string, file []byte, remedy stri
 		return
 	}
 	server := kubeconfig.Server{Address: info.Server, TLSServerName: info.TLSServerName}
-	a.credentials = append(a.credentials, credential{origin, secret, machine.ChainIn(file), server})
+	a.credentials = append(a.credentials, credential{origin, secret, machine.ChainIn(file), server, info.User})
 	if len(info.CA) > 0 {
 		a.bundles = append(a.bundles, bundle{origin, info.CA, []string{declare.CA}, remedy})
 	}
@@ -119,13 +121,37 @@ func (a *adopter) checkAddress(c credential, next leaf) {
 		a.refuse("%s: %w", c.origin, err)
 		return
 	}
-	if !sameAddress(c.server.Address, next.server.Address) {
-		a.refuseUntil(changeRole(c.secret, func(r *declare.Role) { r.Server = old.URL() }),
-			"%s dials %s, and its successor would dial %s: correct Config.Endpoint, or set Server in Config.Roles[%q]", c.origin, old.URL(), next.server.Address, c.secret)
+	remedy := changeRole(c.secret, func(r *declare.Role) { r.Server = old.URL() })
+	switch {
+	case sameAddress(c.server.Address, next.server.Address):
+	case a.mayKeepAddress(c, next):
+		a.fixes, a.keptAddresses = append(a.fixes, remedy), append(a.keptAddresses, c)
+	default:
+		a.refuseUntil(remedy, "%s dials %s, and its successor would dial %s: correct Config.Endpoint, or set Server in Config.Roles[%q] to %[2]q",
+			c.origin, old.URL(), next.server.Address, c.secret)
 	}
 	if name, err := hostname.Host(c.server.TLSServerName); err == nil && name != next.server.TLSServerName {
 		a.refuseUntil(changeRole(c.secret, func(r *declare.Role) { r.TLSServerName = name }),
-			"%s expects the server %q, and its successor would not: set TLSServerName in Config.Roles[%q]", c.origin, name, c.secret)
+			"%s expects the server %q, and its successor would not: set TLSServerName in Config.Roles[%q] to that", c.origin, name, c.secret)
+	}
+}
+
+// mayKeepAddress reports whether the store can keep a component's address in place of the Config. It
+// does so only while it has the kubeconfig, so the spec's address must work too: another kubeconfig
+// of the source must dial it.
+func (a *adopter) mayKeepAddress(c credential, next leaf) bool {
+	_, err := pki.LoadCertificate(c.user.CertPEM, c.user.KeyPEM)
+	return err == nil && declare.PerMachine(declare.RoleOf(c.secret)) && slices.ContainsFunc(a.credentials, func(other credential) bool {
+		return other.server.Address != "" && sameAddress(other.server.Address, next.server.Address)
+	})
+}
+
+// carryAddresses adopts the kubeconfigs whose addresses the store is to keep.
+func (a *adopter) carryAddresses() {
+	for _, c := range a.keptAddresses {
+		f := foundLeaf(c.origin, c.user.CertPEM, c.user.KeyPEM)
+		f.Data[secretsmanager.DataServer] = []byte(c.server.Address)
+		a.offer(c.secret, f)
 	}
 }
 
@@ -165,7 +191,7 @@ func (a *adopter) checkSubject(c credential, next leaf) {
 	user, groups := c.chain[0].Subject.CommonName, groupSet(c.chain[0].Subject.Organization)
 	if user != next.user || !slices.Equal(groups, groupSet(next.groups)) {
 		a.differs(c, changeRole(c.secret, func(r *declare.Role) { r.User, r.Groups = user, groups }),
-			"%s is the user %.300q in the groups %.300q, and its successor would be %q in %q: set User and Groups in Config.Roles[%q]",
+			"%s is the user %.300q in the groups %.300q, and its successor would be %q in %q: set User and Groups in Config.Roles[%q] to the former",
 			c.origin, user, groups, next.user, next.groups, c.secret)
 	}
 }
@@ -232,6 +258,6 @@ func shareSubjects(config *declare.Config) {
 		}
 	}
 	maps.DeleteFunc(config.Roles, func(_ string, r declare.Role) bool {
-		return r.User == "" && r.Hosts == nil && r.Server == "" && r.TLSServerName == ""
+		return r.User == "" && r.Hosts == nil && r.Server == "" && r.TLSServerName == "" && r.Validity == 0 && !r.Omit
 	})
 }

@@ -30,8 +30,9 @@ func Gardener(secrets []corev1.Secret) (Source, error) {
 		byName[logical] = append(byName[logical], list[name])
 	}
 	return Source{
-		outline: gardenerSet{&adopter{}, byName}.outline(list.namespace()),
-		read:    func(a *adopter, encryption secretsmanager.Material) { gardenerSet{a, byName}.read(encryption) },
+		configFunc: "ConfigFromGardener",
+		outline:    gardenerSet{&adopter{}, byName}.outline(list.namespace()),
+		read:       func(a *adopter, encryption secretsmanager.Material) { gardenerSet{a, byName}.read(encryption) },
 	}, nil
 }
 

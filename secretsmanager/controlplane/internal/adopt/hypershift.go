@@ -35,7 +35,7 @@ func HyperShift(secrets []corev1.Secret, configMaps []corev1.ConfigMap) (Source,
 			h.bundles[c.Name] = []byte(c.Data[secretsmanager.DataCACert])
 		}
 	}
-	return Source{outline: h.outline(), read: h.read}, nil
+	return Source{outline: h.outline(), read: h.read, configFunc: "ConfigFromHyperShift"}, nil
 }
 
 type hyperShiftSet struct {

@@ -1,6 +1,7 @@
 package adopt
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -20,9 +21,12 @@ func Kubeadm(dirs []fs.FS) (Source, error) {
 	if len(dirs) == 0 || slices.Contains(dirs, nil) {
 		return Source{}, errors.New("there is no directory to adopt")
 	}
+	cluster := openKubeadm(&adopter{}, dirs)
 	return Source{
-		outline: openKubeadm(&adopter{}, dirs).outline(),
-		read:    func(a *adopter, encryption secretsmanager.Material) { openKubeadm(a, dirs).read(encryption) },
+		configFunc: "ConfigFromKubeadm",
+		outline:    cluster.outline(),
+		unclear:    cluster.checkNamesAreKnown(),
+		read:       func(a *adopter, encryption secretsmanager.Material) { openKubeadm(a, dirs).read(encryption) },
 	}, nil
 }
 
@@ -39,6 +43,8 @@ type kubeadmDir struct {
 	prefix string
 	// machine is its name in Config.Machines, if there are any.
 	machine string
+	// sharedHosts are those that every API server has, if there are several.
+	sharedHosts []string
 }
 
 func openKubeadm(a *adopter, dirs []fs.FS) kubeadmCluster {
@@ -53,6 +59,12 @@ func openKubeadm(a *adopter, dirs []fs.FS) kubeadmCluster {
 			a.refuse("%s%w", d.prefix, err)
 		}
 		cluster.dirs = append(cluster.dirs, d)
+	}
+	if machines := cluster.machines(); len(machines) > 1 {
+		shared := sharedHosts(machines)
+		for _, d := range machines {
+			d.sharedHosts = shared
+		}
 	}
 	return cluster
 }
@@ -77,6 +89,7 @@ func (k kubeadmCluster) read(encryption secretsmanager.Material) {
 				return f
 			}
 		}
+		k.omitIfOptional(spec.SecretName())
 		return nil
 	})
 	for _, d := range k.dirs {
@@ -90,6 +103,14 @@ func (k kubeadmCluster) read(encryption secretsmanager.Material) {
 	}
 }
 
+// omitIfOptional covers a leaf that can be neither adopted nor issued, such as that of a kubelet which
+// keeps its own. It refuses nothing, since the caller may have a signer for the CA.
+func (k kubeadmCluster) omitIfOptional(secret string) {
+	if machine.Optional(declare.RoleOf(secret)) {
+		k.fixes = append(k.fixes, changeRole(secret, func(r *declare.Role) { r.Omit = true }))
+	}
+}
+
 // holders returns the directories that may have a secret's files.
 func (k kubeadmCluster) holders(machines []*kubeadmDir, secret string) []*kubeadmDir {
 	role := declare.RoleOf(secret)
@@ -99,26 +120,48 @@ func (k kubeadmCluster) holders(machines []*kubeadmDir, secret string) []*kubead
 	return slices.DeleteFunc(slices.Clone(machines), func(d *kubeadmDir) bool { return d.secret(role) != secret })
 }
 
-// noteLeaves notes the first file that it finds for each leaf. Of an administrator's kubeconfig, the
-// set keeps one, and leaves those of the other machines alone.
+// noteLeaves notes every file whose place a leaf of the set will take.
 func (k kubeadmCluster) noteLeaves(machines []*kubeadmDir) {
 	for _, spec := range k.specs {
-		secret := spec.SecretName()
+		secret, path := spec.SecretName(), pathOf(spec)
 		if role := declare.RoleOf(secret); !declare.PerMachine(role) && role != declare.Admin && role != declare.SuperAdmin {
 			continue
 		}
-		path := pathOf(spec)
-		holders := k.holders(machines, secret)
-		i := slices.IndexFunc(holders, func(d *kubeadmDir) bool { return d.Peek(path) != nil })
-		if i < 0 {
-			continue
+		var first *kubeadmDir
+		for _, d := range k.holders(machines, secret) {
+			switch file := d.Peek(path); {
+			case file == nil:
+			case first != nil && faceOf(file) != faceOf(first.Peek(path)):
+				k.refuse("%s has another user, group or address than %s, and the set keeps only one: move one away", d.prefix+path, first.prefix+path)
+			default:
+				first = cmp.Or(first, d)
+				d.noteLeaf(spec, file)
+			}
 		}
-		origin, file := holders[i].prefix+path, holders[i].Peek(path)
-		if _, ok := spec.(secretsmanager.KubeconfigSpec); ok {
-			k.noteKubeconfig(secret, origin, file, "append it to pki/ca.crt if it may also sign clients, or take it out of the kubeconfig")
-		} else {
-			k.noteCertificate(secret, origin, file)
-		}
+	}
+}
+
+// faceOf returns the user, the groups and the address of a kubeconfig, for comparing.
+func faceOf(file []byte) string {
+	face := []string{endpointOf(file)}
+	if chain := machine.ChainIn(file); chain != nil {
+		face = append(append(face, chain[0].Subject.CommonName), groupSet(chain[0].Subject.Organization)...)
+	}
+	return fmt.Sprintf("%q", face)
+}
+
+func (d *kubeadmDir) noteLeaf(spec secretsmanager.Spec, file []byte) {
+	secret, origin := spec.SecretName(), d.prefix+pathOf(spec)
+	if _, ok := spec.(secretsmanager.KubeconfigSpec); !ok {
+		d.noteCertificate(secret, origin, file)
+		return
+	}
+	d.noteKubeconfig(secret, origin, file, "append it to pki/ca.crt if it may also sign clients, or take it out of the kubeconfig")
+	// A kubelet's user follows from its node's name, which has a check of its own.
+	role, info := declare.RoleOf(secret), inspect(file)
+	userIsKnown := info.Certificate != nil || role == declare.Kubelet || d.Roles[secret].User != "" || d.Roles[role].User != ""
+	if info.Server != "" && !userIsKnown && !d.keyless(leafOf(spec).ca) {
+		d.refuse("%s embeds no certificate, so its successor may be another user: embed it with kubectl config view --flatten, or set User and Groups in Config.Roles[%q]", origin, secret)
 	}
 }
 
@@ -212,12 +255,15 @@ func (k kubeadmCluster) takeKeyPairs() {
 // secret returns the name of a role's Secret for this directory's machine.
 func (d *kubeadmDir) secret(role string) string { return declare.SecretName(role, d.machine) }
 
-// read returns nil for a missing file. An empty or unreadable one is refused, since taking it for
-// absent would make a CA keyless.
+// read returns nil for a missing file. An empty or unreadable one is refused, and so is a broken
+// link, since taking it for absent would make a CA keyless.
 func (d *kubeadmDir) read(path string) []byte {
 	data, err := staticpod.ReadFile(d.FS, path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
+		if target, err := fs.ReadLink(d.FS, path); err == nil {
+			d.refuse("%s is a symbolic link to %s, which is missing: restore that file, or remove the link", d.prefix+path, target)
+		}
 	case err != nil:
 		d.refuse("%s%w", d.prefix, err)
 	case len(data) == 0 && path != machine.TokensFile:

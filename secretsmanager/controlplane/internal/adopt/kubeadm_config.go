@@ -2,6 +2,8 @@ package adopt
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -41,11 +43,7 @@ func (k kubeadmCluster) outline() declare.Config {
 	config.ExternalEtcd = !slices.ContainsFunc(machines, (*kubeadmDir).mayRunEtcd)
 
 	// Even names that other fields imply are listed, so that a change of those fields drops none.
-	config.Hosts = first.hostsOf(declare.APIServer)
-	for _, d := range machines[1:] {
-		own := d.hostsOf(declare.APIServer)
-		config.Hosts = slices.DeleteFunc(config.Hosts, func(host string) bool { return !slices.Contains(own, host) })
-	}
+	config.Hosts = sharedHosts(machines)
 	for _, host := range config.Hosts {
 		if domain, ok := strings.CutPrefix(host, "kubernetes.default.svc."); ok {
 			config.ClusterDomain = cmp.Or(config.ClusterDomain, domain)
@@ -64,6 +62,28 @@ func (k kubeadmCluster) outline() declare.Config {
 		config.Machines = append(config.Machines, d.describe(config.ExternalEtcd))
 	}
 	return config
+}
+
+// sharedHosts returns the hosts that the API servers of all machines have.
+func sharedHosts(machines []*kubeadmDir) []string {
+	hosts := machines[0].hostsOf(declare.APIServer)
+	for _, d := range machines[1:] {
+		own := d.hostsOf(declare.APIServer)
+		hosts = slices.DeleteFunc(hosts, func(host string) bool { return !slices.Contains(own, host) })
+	}
+	return hosts
+}
+
+// checkNamesAreKnown returns an error for each of several machines whose files do not name it.
+func (k kubeadmCluster) checkNamesAreKnown() error {
+	machines := k.machines()
+	var errs []error
+	for _, d := range machines {
+		if len(machines) > 1 && d.nodeName() == "" {
+			errs = append(errs, fmt.Errorf("%sno file names its node: in kubelet.conf, rename the user to system:node:NAME, also in its context", d.prefix))
+		}
+	}
+	return errors.Join(errs...)
 }
 
 // hostsOf returns the hosts of a role's certificate.
@@ -101,7 +121,7 @@ func (d *kubeadmDir) nodeName() string {
 	hosts = slices.DeleteFunc(hosts, func(host string) bool {
 		_, isIP := hostname.IP(host)
 		isService := host == "kubernetes" || strings.HasPrefix(host, "kubernetes.default")
-		return isIP || isService || host == "localhost" || host == endpoint.Host
+		return isIP || isService || host == "localhost" || host == endpoint.Host || slices.Contains(d.sharedHosts, host)
 	})
 	if len(hosts) == 1 {
 		return hosts[0]

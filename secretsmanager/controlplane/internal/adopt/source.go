@@ -14,6 +14,10 @@ type Source struct {
 	// outline is the part of the Config that no comparison could find, such as the endpoint.
 	outline declare.Config
 	read    func(a *adopter, encryption secretsmanager.Material)
+	// unclear says what the outline needs and the source does not show.
+	unclear error
+	// configFunc is the name of the public function that gives the source's Config.
+	configFunc string
 }
 
 func (s Source) compare(config declare.Config, encryption secretsmanager.Material) (*adopter, error) {
@@ -31,6 +35,9 @@ func (s Source) compare(config declare.Config, encryption secretsmanager.Materia
 
 // Config returns the Config that describes the source. It leaves faults of the source itself to Adoptions.
 func (s Source) Config() (declare.Config, error) {
+	if s.unclear != nil {
+		return declare.Config{}, fmt.Errorf("no Config describes the cluster: %w", s.unclear)
+	}
 	// A fix can bring secrets that need fixes of their own: a CA, then its leaves, then their names.
 	const rounds = 4
 	config := s.outline
@@ -59,6 +66,7 @@ func (s Source) Adoptions(config declare.Config, encryption secretsmanager.Mater
 		return nil, err
 	}
 	a.carryTrust()
+	a.carryAddresses()
 	trial, err := secretsmanager.New(secretsmanager.NewMemoryStore())
 	if err != nil {
 		return nil, err
@@ -77,6 +85,9 @@ func (s Source) Adoptions(config declare.Config, encryption secretsmanager.Mater
 		}
 	}
 	a.checkTrust(stored)
+	if a.configLacks {
+		a.refuse("%s gives a Config that describes the cluster as it is", s.configFunc)
+	}
 	if err := errors.Join(a.errs...); err != nil {
 		return nil, fmt.Errorf("adoption %w: %w", secretsmanager.ErrRefused, err)
 	}

@@ -48,7 +48,8 @@ func (b *builder) addKonnectivity() {
 	if b.Identities == OpenShift {
 		// HyperShift's server has one certificate for the API server and one for the agents.
 		const local, group = "konnectivity-server-local", "kubernetes"
-		b.server(KonnectivityServer, KonnectivityCA, as(local, group), append(b.hostedNames(local), "localhost", "127.0.0.1"))
+		// The first has the agents' names too, so that a server which presents only that one reaches both.
+		b.server(KonnectivityServer, KonnectivityCA, as(local, group), slices.Concat(b.hostedNames(local), []string{"localhost", Loopback}, forAgents))
 		b.server(KonnectivityCluster, KonnectivityCA, as(KonnectivityServer, group), forAgents)
 		b.client(KonnectivityDial, KonnectivityCA, as("konnectivity-client", group))
 		b.client(KonnectivityAgent, KonnectivityCA, as(KonnectivityAgent, group))

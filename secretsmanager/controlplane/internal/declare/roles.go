@@ -22,6 +22,7 @@ type Role = struct {
 	Server        string
 	TLSServerName string
 	Validity      time.Duration
+	Omit          bool
 }
 
 // applyRoles changes the finished specs as Config.Roles asks. In sorted order a role comes before
@@ -32,6 +33,9 @@ func (b *builder) applyRoles() error {
 			return fmt.Errorf("field Roles[%.100q]: %w", name, err)
 		}
 	}
+	b.specs = slices.DeleteFunc(b.specs, func(spec secretsmanager.Spec) bool {
+		return b.Roles[spec.SecretName()].Omit || b.Roles[RoleOf(spec.SecretName())].Omit
+	})
 	return nil
 }
 
@@ -92,7 +96,7 @@ func withRole(spec secretsmanager.Spec, role Role) (secretsmanager.Spec, error) 
 	setsAddress := role.Server != "" || role.TLSServerName != ""
 	switch s := spec.(type) {
 	case secretsmanager.CASpec:
-		if setsSubject || setsHosts || setsAddress {
+		if setsSubject || setsHosts || setsAddress || role.Omit {
 			return nil, errors.New("a CA takes only Validity")
 		}
 		s.Validity = cmp.Or(role.Validity, s.Validity)

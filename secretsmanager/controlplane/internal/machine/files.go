@@ -38,6 +38,13 @@ type Set struct {
 	stored map[string]*corev1.Secret
 	// readers are the components that read each file, by its path.
 	readers map[string][]reader
+	// unneeded are the files that one of several machines gets only if it already has them.
+	unneeded []unneededFile
+}
+
+type unneededFile struct {
+	layoutFile
+	stored *corev1.Secret
 }
 
 // FilesOf returns the files of one machine. In a Config without Machines, they are the whole layout.
@@ -56,6 +63,11 @@ func FilesOf(config declare.Config, result *secretsmanager.Result, name string) 
 	s, err := collect(result, wanted, name)
 	if err != nil {
 		return nil, err
+	}
+	for _, f := range layout() {
+		if stored := result.Secret(f.secret); stored != nil && !slices.Contains(wanted, f) {
+			s.unneeded = append(s.unneeded, unneededFile{f, stored})
+		}
 	}
 	s.owner = owner{node: p.NodeName, declared: name != ""}
 	if s.owner.declared {

@@ -95,6 +95,11 @@ func layout() []layoutFile {
 	return slices.Concat(bundles, trust, rest)
 }
 
+// Optional reports whether the layout can do without the files of a role.
+func Optional(role string) bool {
+	return slices.ContainsFunc(layout(), func(f layoutFile) bool { return f.secret == role && f.optional })
+}
+
 // ConfPath returns the path of a kubeconfig.
 func ConfPath(name string) string {
 	if name == declare.ControllerManager || name == declare.Scheduler {

@@ -1,7 +1,6 @@
 package machine
 
 import (
-	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -21,42 +20,38 @@ import (
 type manifestCheck struct {
 	dir *staticpod.Dir
 	// next has the files of the layout as they will be, by path.
-	next map[string][]byte
+	next contents
 	// rotating has the root of each file that will get a key which does not exist yet.
 	rotating map[string]string
-	errs     []error
+	faults   []fault
 }
 
-// checkManifests returns an error if the static pods of dir could not run on the next files.
-func checkManifests(dir fs.FS, next []File) error {
-	c := &manifestCheck{next: map[string][]byte{}}
-	for _, f := range next {
-		c.next[f.Path] = f.Data
-	}
-	return c.run(dir)
-}
+// fault is a reason not to write a file of the layout.
+type fault struct{ path, reason string }
 
 // CheckManifests returns an error if the static pods of dir could not follow a rotation of the roots.
 // With no roots it checks all.
 func CheckManifests(dir fs.FS, roots []string) error {
-	c := &manifestCheck{next: map[string][]byte{}, rotating: map[string]string{}}
-	for _, f := range layout() {
-		data, err := staticpod.ReadFile(dir, f.path)
-		// Before the first write, the directory lacks the files that kubeadm does not have.
-		if err == nil || !f.optional {
-			c.next[f.path] = data
-		}
-		if f.versioned() && (len(roots) == 0 || slices.Contains(roots, f.secret)) {
-			c.rotating[f.path] = f.secret
-		}
-	}
-	return c.run(dir)
-}
-
-func (c *manifestCheck) run(dir fs.FS) (err error) {
-	if c.dir, err = staticpod.Read(dir); err != nil {
+	pods, err := staticpod.Read(dir)
+	if err != nil {
 		return fmt.Errorf("%w: %w", secretsmanager.ErrRefused, err)
 	}
+	next, rotating := contents{}, map[string]string{}
+	for _, f := range layout() {
+		// Before the first write, the directory lacks the files that kubeadm does not have.
+		if data := pods.Peek(f.path); data != nil || !f.optional {
+			next[f.path] = data
+		}
+		if f.versioned() && (len(roots) == 0 || slices.Contains(roots, f.secret)) {
+			rotating[f.path] = f.secret
+		}
+	}
+	return refusalOf(manifestFaults(pods, next, rotating))
+}
+
+// manifestFaults says why the static pods could not run on the next files, with a remedy for each reason.
+func manifestFaults(pods *staticpod.Dir, next contents, rotating map[string]string) []fault {
+	c := &manifestCheck{dir: pods, next: next, rotating: rotating}
 	for _, file := range c.dir.Files() {
 		c.checkFile(file)
 	}
@@ -66,15 +61,23 @@ func (c *manifestCheck) run(dir fs.FS) (err error) {
 	c.checkHosts(staticpod.APIServer, "etcd-servers", declare.EtcdServer)
 	c.checkHosts(staticpod.Etcd, "advertise-client-urls", declare.EtcdServer)
 	c.checkHosts(staticpod.Etcd, "initial-advertise-peer-urls", declare.EtcdPeer)
-	if err := errors.Join(c.errs...); err != nil {
-		return fmt.Errorf("%w: the static pods must change first (for kubeadm, also in extraArgs and extraVolumes, or an upgrade undoes it):\n%w",
-			secretsmanager.ErrRefused, err)
-	}
-	return nil
+	return c.faults
 }
 
-func (c *manifestCheck) refuse(format string, args ...any) {
-	c.errs = append(c.errs, fmt.Errorf(format, args...))
+func refusalOf(faults []fault) error {
+	if len(faults) == 0 {
+		return nil
+	}
+	var reasons []string
+	for _, f := range faults {
+		reasons = append(reasons, f.reason)
+	}
+	return fmt.Errorf("%w: the static pods must change first (for kubeadm, also in extraArgs and extraVolumes, or an upgrade undoes it):\n%s",
+		secretsmanager.ErrRefused, strings.Join(reasons, "\n"))
+}
+
+func (c *manifestCheck) refuse(path, format string, args ...any) {
+	c.faults = append(c.faults, fault{path, fmt.Sprintf(format, args...)})
 }
 
 // reads returns the file of the layout that a flag reads, or "" for a file of someone else's.
@@ -85,7 +88,7 @@ func (c *manifestCheck) reads(file staticpod.File) string {
 func (c *manifestCheck) checkFile(file staticpod.File) {
 	path := c.reads(file)
 	if path != "" && !file.Mounted {
-		c.refuse("%s: no volume of the pod holds that file, so mount its directory", file)
+		c.refuse(path, "%s: no volume of the pod holds that file, so mount its directory", file)
 	}
 	if path != "" && signsWith(file.Flag, "cert") && len(c.nextKeys(path)) > 1 {
 		c.refuseBundleAsSigner(file, path)
@@ -93,7 +96,7 @@ func (c *manifestCheck) checkFile(file staticpod.File) {
 	}
 	for _, wanted := range c.candidates(file) {
 		if wanted != path && c.missesKey(file, wanted) {
-			c.refuse("%s would not get the new key in %s: %s", file, wanted, c.remedy(file.Flag, wanted))
+			c.refuse(wanted, "%s would not get the new key in %s: %s", file, wanted, c.remedy(file.Flag, wanted))
 			return
 		}
 	}
@@ -112,7 +115,7 @@ func (c *manifestCheck) checkPairStaysWhole(file staticpod.File) {
 	for _, other := range c.dir.Files() {
 		path := c.reads(other)
 		if path != "" && slices.Equal(DutyOf(other.Flag).Secrets, duty.Secrets) && Lacks(KeysIn(c.dir.Peek(path)), KeysIn(c.next[path])) {
-			c.refuse("%s would no longer match %s: %s", file, path, c.remedy(file.Flag, duty.Paths[0]))
+			c.refuse(path, "%s would no longer match %s: %s", file, path, c.remedy(file.Flag, duty.Paths[0]))
 		}
 	}
 }
@@ -123,7 +126,7 @@ func (c *manifestCheck) refuseBundleAsSigner(file staticpod.File, bundle string)
 	if c.dir.Peek(signer) == nil {
 		remedy = fmt.Sprintf("copy the signing certificate of %s to %s, and %s", bundle, signer, remedy)
 	}
-	c.refuse("%s would be a bundle, on which the controller manager exits: %s", file, remedy)
+	c.refuse(bundle, "%s would be a bundle, on which the controller manager exits: %s", file, remedy)
 }
 
 func (c *manifestCheck) remedy(flag staticpod.Flag, path string) string {
@@ -233,7 +236,7 @@ func (c *manifestCheck) checkIssuerStays(file staticpod.File) {
 	chain := ChainIn(c.dir.Content(file))
 	for _, bundle := range c.caFiles(".crt") {
 		if IssuedUnder(c.dir.Peek(bundle), chain) && !IssuedUnder(c.next[bundle], chain) {
-			c.refuse("%s has a certificate whose CA would leave %s: have the new CA issue it again", file, bundle)
+			c.refuse(bundle, "%s has a certificate whose CA would leave %s: have the new CA issue it again", file, bundle)
 		}
 	}
 }
@@ -247,7 +250,7 @@ func (c *manifestCheck) checkEncryptionIsRead() {
 	before := KeysIn(c.dir.Peek(EncryptionFile))
 	isFirstWrite := len(before) == 0 && c.rotating[EncryptionFile] == ""
 	if !isFirstWrite && Lacks(before, c.nextKeys(EncryptionFile)) {
-		c.refuse("%s has no --%s, so the new key would encrypt nothing: %s", staticpod.Manifest(flag.Component), flag.Name, c.remedy(flag, EncryptionFile))
+		c.refuse(EncryptionFile, "%s has no --%s, so the new key would encrypt nothing: %s", staticpod.Manifest(flag.Component), flag.Name, c.remedy(flag, EncryptionFile))
 	}
 }
 
@@ -258,7 +261,7 @@ func (c *manifestCheck) checkAllowedName(component, flag, role string) {
 		return
 	}
 	if name := after[0].Subject.CommonName; !slices.Contains(allowed, name) {
-		c.refuse("%s would not admit %q, the new name in %s: add it there, or set User in Config.Roles[%q]", c.dir.Flag(component, flag), name, path, role)
+		c.refuse(path, "%s would not admit %q, the new name in %s: add it there, or set User in Config.Roles[%q]", c.dir.Flag(component, flag), name, path, role)
 	}
 }
 
@@ -271,7 +274,7 @@ func (c *manifestCheck) checkHosts(component, flag, role string) {
 	for _, url := range c.dir.List(component, flag) {
 		endpoint, err := hostname.ParseEndpoint(url)
 		if err == nil && before[0].VerifyHostname(endpoint.Host) == nil && after[0].VerifyHostname(endpoint.Host) != nil {
-			c.refuse("%s has the host %q, which %s would lose: add it to Config.EtcdHosts", c.dir.Flag(component, flag), endpoint.Host, path)
+			c.refuse(path, "%s has the host %q, which %s would lose: add it to Config.EtcdHosts", c.dir.Flag(component, flag), endpoint.Host, path)
 		}
 	}
 }

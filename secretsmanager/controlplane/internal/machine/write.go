@@ -41,7 +41,8 @@ func writeOnce(dir string, result *secretsmanager.Result, filesOf func(*secretsm
 	return nil
 }
 
-// Write puts the files into dir, and returns what has to be rolled out there.
+// Write puts the files into dir, and returns what has to be rolled out there. It does so also
+// with the error that some files are held back for the static pods.
 func (s *Set) Write(dir string) (Rollout, error) {
 	if dir == "" {
 		return Rollout{}, errors.New("the directory has no name")
@@ -54,39 +55,52 @@ func (s *Set) Write(dir string) (Rollout, error) {
 		return Rollout{}, err
 	}
 	defer unlock()
-	versions, err := s.check(dir)
+	s = s.withLeftovers(dir)
+	versions, err := guard(dir, s.layout, s.stored)
 	if err != nil {
 		return Rollout{}, err
+	}
+	if err := s.owner.check(dir); err != nil {
+		return Rollout{}, err
+	}
+	files, heldBack := fitForPods(os.DirFS(dir), s.Files)
+	if len(files) == 0 {
+		return Rollout{}, heldBack
 	}
 	// What is pending and the versions go first, so that they are never behind the files.
 	var rollout Rollout
 	if s.Checksums != nil {
-		if rollout, err = s.notePending(dir, s.changedIn(dir)); err != nil {
+		if rollout, err = s.notePending(dir, changedIn(dir, files)); err != nil {
 			return Rollout{}, err
 		}
 	}
-	if err := writeAll(dir, append([]File{{versionsFile, versions, public}}, s.Files...)); err != nil {
+	if err := writeAll(dir, append([]File{{versionsFile, versions, public}}, files...)); err != nil {
 		return Rollout{}, err
 	}
-	return rollout, nil
+	return rollout, heldBack
 }
 
-// check returns an error unless the files may go into dir, and otherwise the new content of the
-// versions file.
-func (s *Set) check(dir string) ([]byte, error) {
-	versions, err := guard(dir, s.layout, s.stored)
-	if err != nil {
-		return nil, err
+// withLeftovers adds the files that the machine does not need and has all the same, as one from
+// kubeadm does. Otherwise its admin.conf would expire, and a CA's key would part from its certificate.
+func (s *Set) withLeftovers(dir string) *Set {
+	whole := *s
+	whole.Files = slices.Clone(s.Files)
+	for _, f := range s.unneeded {
+		old, err := readIfExists(filepath.Join(dir, f.path))
+		if err != nil || len(old) == 0 || len(f.stored.Data[f.key]) == 0 {
+			continue
+		}
+		// A key that the store has never held is someone else's.
+		if !f.root || secretsmanager.Held(f.stored, old) {
+			whole.Files = append(whole.Files, File{f.path, f.stored.Data[f.key], f.mode})
+		}
 	}
-	if err := s.owner.check(dir); err != nil {
-		return nil, err
-	}
-	return versions, checkManifests(os.DirFS(dir), s.Files)
+	return &whole
 }
 
 // changedIn returns the files that dir does not have as they should be.
-func (s *Set) changedIn(dir string) []File {
-	return slices.DeleteFunc(slices.Clone(s.Files), func(f File) bool {
+func changedIn(dir string, files []File) []File {
+	return slices.DeleteFunc(slices.Clone(files), func(f File) bool {
 		old, err := readIfExists(filepath.Join(dir, f.Path))
 		return err == nil && bytes.Equal(old, f.Data)
 	})
