@@ -30,8 +30,9 @@ func WithGate(gate Gate) Option {
 		if gate == nil {
 			return
 		}
-		m.config.Gate = func(ctx context.Context, present *pass.Report, names []string) error {
-			return gate(ctx, m.resultOf(present), names)
+		m.config.Gate = func(report *pass.Report) func(context.Context, []string) error {
+			present := m.resultOf(report)
+			return func(ctx context.Context, names []string) error { return gate(ctx, present, names) }
 		}
 	}
 }

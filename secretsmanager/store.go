@@ -27,7 +27,10 @@ type DamagedError struct {
 	// under another key or of a newer format. It holds the name, ResourceVersion and UID with which
 	// Update and Delete replace or remove the record.
 	Stub *corev1.Secret
-	Err  error
+	// Remains may be set beside Stub. It returns the bytes that could not be read, which may still hold
+	// a key. The manager sets those of a root aside before it replaces them.
+	Remains func() []byte `json:"-"`
+	Err     error
 }
 
 func (e *DamagedError) Error() string {

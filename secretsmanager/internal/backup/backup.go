@@ -30,6 +30,8 @@ type transfer struct {
 	from, to *set.Survey
 	items    []*item // Each item comes after its inputs.
 	byName   map[string]*item
+	// mayMissAnything means that the destination cannot tell what it has lost.
+	mayMissAnything bool
 }
 
 // item is what happens to one name.
@@ -113,6 +115,7 @@ func (t *transfer) decide(ctx context.Context, target *set.Set) (err error) {
 			outcome.ErrRefused, outcome.ErrWrongSet, t.to.ID, t.from.ID)
 	}
 
+	t.mayMissAnything = t.to.Empty() || t.to.Incomplete()
 	t.items, t.byName = nil, map[string]*item{}
 	for _, e := range t.from.Sorted() {
 		t.visit(e)

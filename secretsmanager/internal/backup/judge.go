@@ -58,10 +58,9 @@ func (t *transfer) isMissed(it *item, isRoot bool) bool {
 	if !it.target.Absent() {
 		return t.to.Judge(it.target) != nil
 	}
-	unknown := t.to.Empty() || t.to.Incomplete()
 	// Nothing notes a secret that is made from others, so its absence is all that shows a loss.
 	isDependant := !isRoot && len(t.from.Inputs(it.source)) > 0
-	return unknown || isDependant || len(t.to.Witnesses(it.target)) > 0
+	return t.mayMissAnything || isDependant || len(t.to.Witnesses(it.target)) > 0
 }
 
 // judgeBadSource fails for whatever may hold a key that cannot be made again. All else heals.
@@ -108,6 +107,8 @@ func (t *transfer) judgeRoot(it *item) outcome.Verdict {
 	case rotatedSeparately(source, stored):
 		return outcome.Failure(outcome.Refusal(name, "the two stores have rotated this root separately; copy into an empty store instead"))
 	}
+	// A root that was adopted back has only the keys that were in use, and the backup may have retired ones.
+	it.setsAside = !source.History().HasKeys(stored.History().Keys)
 	return compare(source, stored)
 }
 
@@ -121,7 +122,9 @@ func rotatedSeparately(a, b *record.Record) bool {
 	if a.Version.After(b.Version) {
 		earlier, later = b, a
 	}
-	return !later.History().HasKeys(earlier.History().Keys)
+	// Only the newest key counts, since an adoption starts the history again.
+	keys := earlier.History().Keys
+	return len(keys) > 0 && !later.History().HasKeys(keys[len(keys)-1:])
 }
 
 // judgeOther is for a secret that is no root. It never brings back what the destination may have revoked.
@@ -201,7 +204,8 @@ func (t *transfer) misfitInput(it *item) string {
 		otherLineage := will.Lineage != "" && will.Lineage != named.Lineage
 		// What is restored must not bring back the trust or the credential of an earlier version.
 		outdated := t.OnlyLost && will.After(named)
-		if !it.source.Record.Root && (givenUp || otherLineage || outdated) || named.After(will) {
+		needsReissue := !it.source.Record.Root && (givenUp || otherLineage || outdated)
+		if needsReissue || named.After(will) {
 			return name
 		}
 	}

@@ -79,7 +79,7 @@ func (t *transfer) noteItem(notes *record.Notes, it *item, afterwards bool) {
 	isRoot := t.from.IsRoot(source)
 	switch {
 	case !noted && !isRoot:
-	case it.Writes() || it.Action == outcome.Keep && !t.OnlyLost:
+	case it.Writes(), it.Action == outcome.Keep && !t.OnlyLost:
 		if afterwards || it.target.Absent() {
 			notes.Note(name, source.Record.Version, isRoot)
 		}

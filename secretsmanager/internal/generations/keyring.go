@@ -23,6 +23,17 @@ func (g *Generation[P]) SameKey(other *Generation[P]) bool {
 	return len(g.Hashes) > 0 && len(other.Hashes) > 0 && g.Hashes[0] == other.Hashes[0]
 }
 
+// keysHash returns what the state says of the generation's keys.
+func (g *Generation[P]) keysHash() string {
+	if g.Role == record.Retired || len(g.Hashes) == 0 {
+		return ""
+	}
+	return record.ShortHash(record.Fields(nil).Text(g.Hashes...))
+}
+
+// HasStoredKeys reports whether an open generation has the keys that it was stored with, if the state says.
+func (g *Generation[P]) HasStoredKeys() bool { return g.Keys == "" || g.Keys == g.keysHash() }
+
 // Keyring is all generations of one secret, and where their rotation stands.
 type Keyring[P any] struct {
 	All      []*Generation[P]
@@ -102,17 +113,17 @@ func (k *Keyring[P]) Release(released []*Generation[P], keepKeys bool) {
 	}
 }
 
-// fitsPhase reports whether the roles of the generations are those of the rotation's phase.
-func (k *Keyring[P]) fitsPhase() bool {
+// fitsPhase reports whether the roles of some generations are those of a phase.
+func fitsPhase(listed []record.Generation, phase record.Phase) bool {
 	count := map[record.Role]int{}
-	for _, g := range k.All {
+	for _, g := range listed {
 		count[g.Role]++
 	}
 	wantNext := 0
-	if k.Rotation.Phase == record.Trust {
+	if phase == record.Trust {
 		wantNext = 1
 	}
-	allKnown := count[record.Current]+count[record.Next]+count[record.Previous]+count[record.Trusted]+count[record.Retired] == len(k.All)
-	previousFits := count[record.Previous] == 0 || k.Rotation.Phase == record.Switch
+	allKnown := count[record.Current]+count[record.Next]+count[record.Previous]+count[record.Trusted]+count[record.Retired] == len(listed)
+	previousFits := count[record.Previous] == 0 || phase == record.Switch
 	return allKnown && count[record.Current] == 1 && count[record.Next] == wantNext && previousFits
 }

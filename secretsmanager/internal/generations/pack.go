@@ -50,27 +50,50 @@ func Unpack[P any](r *record.Record, currentKeys []string) (*Keyring[P], error) 
 			return nil, fmt.Errorf("its data key %q is gone", key)
 		}
 	}
-	described := len(byPrefix) == len(listed) && k.fitsPhase()
-	for key, value := range r.Secret.Data {
-		if !isGenerations(key) {
-			continue
-		}
-		prefix, name := cutPrefix(key)
-		if data, ok := byPrefix[prefix]; ok {
-			data[name] = value
-		} else {
-			described = false
-		}
+	if err := checkListed(r, listed); err != nil {
+		return nil, err
 	}
-	if !described {
-		return nil, fmt.Errorf("its %q does not describe the keys that it holds", record.StateKey)
+	for key, value := range r.Secret.Data {
+		if isGenerations(key) {
+			prefix, name := cutPrefix(key)
+			byPrefix[prefix][name] = value
+		}
 	}
 	return k, nil
 }
 
+// Check returns an error unless the generations in a record's state, if it has any, fit its phase and its data keys.
+func Check(r *record.Record) error {
+	if len(r.Generations) == 0 {
+		return nil
+	}
+	return checkListed(r, r.Generations)
+}
+
+func checkListed(r *record.Record, listed []record.Generation) error {
+	prefixes := map[string]bool{}
+	for _, g := range listed {
+		prefixes[prefixOf(g)] = true
+	}
+	described := len(prefixes) == len(listed) && fitsPhase(listed, r.Rotation.Phase)
+	for key := range r.Secret.Data {
+		prefix, _ := cutPrefix(key)
+		described = described && prefixes[prefix]
+	}
+	if !described {
+		return fmt.Errorf("its %q does not describe the keys that it holds", record.StateKey)
+	}
+	return nil
+}
+
 // Pack returns the content that stores the keyring. Derive gives what follows from the generations.
 func (k *Keyring[P]) Pack(derive func() (record.Data, record.Facts, error)) (*record.Content, error) {
-	if !k.fitsPhase() {
+	listed := make([]record.Generation, len(k.All))
+	for i, g := range k.All {
+		listed[i] = g.Generation
+		listed[i].Keys = g.keysHash()
+	}
+	if !fitsPhase(listed, k.Rotation.Phase) {
 		return nil, errors.New("the generations do not fit the phase of the rotation")
 	}
 	data, facts, err := derive()
@@ -78,10 +101,9 @@ func (k *Keyring[P]) Pack(derive func() (record.Data, record.Facts, error)) (*re
 		return nil, err
 	}
 	k.Remember()
-	facts.Rotation = k.Rotation
+	facts.Rotation, facts.Generations = k.Rotation, listed
 	facts.Format2 = facts.Format2 || k.First(record.Trusted) != nil
 	for _, g := range k.All {
-		facts.Generations = append(facts.Generations, g.Generation)
 		prefix := prefixOf(g.Generation)
 		for key, value := range g.Data {
 			data[prefix+key] = value

@@ -228,7 +228,7 @@ func (r rotating[P]) sortOutFurtherKeys(k *keyring[P]) {
 }
 
 // checkKeysAreOurs refuses keys that we did not put there. Almost any bytes make a key, so only the
-// history can tell that one was altered, and rewriting what follows from it would drop the key in use.
+// state and the history can tell that one was altered, and rewriting what follows from it would drop the key in use.
 func (r rotating[P]) checkKeysAreOurs(k *keyring[P], own *record.Record) error {
 	if own.Intact() {
 		return nil
@@ -238,6 +238,9 @@ func (r rotating[P]) checkKeysAreOurs(k *keyring[P], own *record.Record) error {
 		hashes = kind.DerivedKeyHashes(own)
 	}
 	for _, g := range k.Accepted() {
+		if !g.HasStoredKeys() {
+			return fmt.Errorf("its %s key was altered, or an earlier one was put in its place", g.Role)
+		}
 		hashes = append(hashes, g.Hashes...)
 	}
 	if !k.History.HasKeys(hashes) {

@@ -44,6 +44,8 @@ type UnreadableError struct {
 	Err  error
 	// Reported is the store's own error, if the finding is the store's.
 	Reported error
+	// Remains returns the bytes that the store could not read. It may be nil.
+	Remains func() []byte
 }
 
 func (e *UnreadableError) Error() string {

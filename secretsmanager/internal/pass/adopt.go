@@ -41,7 +41,9 @@ func (p *pass) decideAdoption(t *task) decision {
 	case inPlace:
 		return p.adoptInPlace(t)
 	case t.Unreadable != nil:
-		return p.storeOffer(t, outcome.Because(outcome.Create, outcome.Requested, "is adopted"), r)
+		d := p.storeOffer(t, outcome.Because(outcome.Create, outcome.Requested, "is adopted"), r)
+		d.setsAside = t.spec.Root || p.survey.IsRoot(t.Entry)
+		return d
 	}
 	if p.setAccepts(t) {
 		if d, replace := t.adoption.Meet(t.situation); !replace {
@@ -77,6 +79,9 @@ func (p *pass) storeOffer(t *task, why outcome.Verdict, replaced *record.Record)
 	if published := t.adoption.version; published.Lineage != "" {
 		if t.Record != nil && t.Record.Version.After(published) {
 			d.base = t.Record.Version // It counts even if a foreign record of roots disowns it.
+		}
+		if p.survey.IsRevoked(t.Name, published.Lineage, t.spec.Root) {
+			return failed(outcome.Refusal(t.Name, "the copy is of a secret that the set has given up; clear Version to adopt it all the same"))
 		}
 		if err := checkPublished(published, d.base); err != nil {
 			return failed(outcome.Refusal(t.Name, "%w; find a later copy, or clear Version to adopt it all the same", err))

@@ -9,6 +9,7 @@ import (
 	"github.com/planekeys/planekeys/secretsmanager/internal/kinds"
 	"github.com/planekeys/planekeys/secretsmanager/internal/outcome"
 	"github.com/planekeys/planekeys/secretsmanager/internal/record"
+	"github.com/planekeys/planekeys/secretsmanager/internal/set"
 )
 
 const (
@@ -67,8 +68,15 @@ func (p *pass) askGate(ctx context.Context) (asked bool) {
 	if requested != nil {
 		groups = append(groups, requested)
 	}
+	if groups == nil {
+		return false
+	}
+	dependants, gate := p.dependants(), p.Gate(p.present())
 	for _, group := range groups {
-		err := p.ask(ctx, group)
+		err := p.checkCaughtUp(group, dependants)
+		if err == nil {
+			err = gate(ctx, namesOf(group))
+		}
 		if err != nil && group[0].decision.Advances {
 			p.holdRequest(group, err)
 		}
@@ -77,24 +85,28 @@ func (p *pass) askGate(ctx context.Context) (asked bool) {
 			t.Changes++
 		}
 	}
-	return groups != nil
+	return true
 }
 
-func (p *pass) ask(ctx context.Context, group []*task) error {
-	dependants := p.dependants()
+// checkCaughtUp returns an error if a dependant of a group lags. No consumer can run on what is not stored yet.
+func (p *pass) checkCaughtUp(group []*task, dependants map[string][]*set.Entry) error {
 	for _, t := range group {
-		// No consumer can run on what has not been stored yet.
 		if behind := p.lagging(t.Entry, dependants); len(behind) > 0 {
 			return fmt.Errorf("%w: %q is behind %q", outcome.ErrLagging, behind[0], t.Name)
 		}
 	}
+	return nil
+}
+
+// present returns the secrets that consumers can be running on.
+func (p *pass) present() *Report {
 	present := p.report()
 	for name := range present.Usable {
 		if p.survey.Judge(p.set.Lookup(name)) != nil {
 			delete(present.Usable, name)
 		}
 	}
-	return p.Gate(ctx, present, namesOf(group))
+	return present
 }
 
 // holdRequest keeps the rest of a request, such as a password, back with the secrets that the gate holds.

@@ -31,8 +31,8 @@ type Config struct {
 	Log       logr.Logger
 	KeySource func(pki.KeyAlgorithm) (crypto.Signer, error)
 	Signers   []crypto.Signer
-	// Gate may be nil.
-	Gate func(ctx context.Context, present *Report, names []string) error
+	// Gate may be nil. It is given the present secrets once for all the questions of a round.
+	Gate func(present *Report) func(ctx context.Context, names []string) error
 }
 
 // Job is what one call asks for.

@@ -57,7 +57,8 @@ func (p *pass) isStillValid(t *task) bool {
 	}
 	now := p.job.Now.Unix()
 	_, needsPerson := errors.AsType[*outcome.RootError](t.decision.Err)
-	if hasExpired(r, now) || now < r.NotBefore || (r.Root && needsPerson && !t.decision.blocked) {
+	isFaultyRoot := r.Root && needsPerson && !t.decision.blocked
+	if r.Expired(now) || now < r.NotBefore || isFaultyRoot {
 		return false
 	}
 	if noted, _ := p.survey.Noted(t.Name); r.Root && noted.Lineage != r.Version.Lineage {

@@ -63,7 +63,7 @@ func (p *pass) decideOnUnknownTerms(t *task) decision {
 	switch {
 	case t.request != nil:
 		return failed(outcome.Refusal(t.Name, "%s", cure))
-	case !r.Intact() || len(t.witnesses) > 0 || hasExpired(r, now):
+	case !r.Intact() || len(t.witnesses) > 0 || r.Expired(now):
 		d = failed(fmt.Errorf("%q is damaged or has expired, but %s", t.Name, cure))
 		d.Reason = outcome.Newer
 	case r.Due != 0 && now >= r.Due:
@@ -71,5 +71,3 @@ func (p *pass) decideOnUnknownTerms(t *task) decision {
 	}
 	return d
 }
-
-func hasExpired(r *record.Record, now int64) bool { return r.NotAfter != 0 && now >= r.NotAfter }

@@ -224,7 +224,7 @@ func (w *Writer) Verified(h *Header, r *Record, inputs []*Record) bool {
 func (w *Writer) UpToDate(h *Header, r *Record, inputs []*Record, now int64) bool {
 	timely := r.NotBefore <= now && (r.Due == 0 || now < r.Due)
 	ours := r.Revision == w.Revision && r.Identity == w.Identity
-	// The first version filed further adopted keys as a rotation, which a pass must now tell from a real one.
-	unsorted := r.Set.Lineage == "" && r.Rotation.ID == "" && r.Rotation.Phase == Switch
-	return timely && ours && !unsorted && w.Verified(h, r, inputs) && w.MetadataFault(r, h) == ""
+	// The first version noted less about generations, and filed further adopted keys as a rotation.
+	needsMigration := r.Set.Lineage == "" && r.Root && len(r.Generations) > 0
+	return timely && ours && !needsMigration && w.Verified(h, r, inputs) && w.MetadataFault(r, h) == ""
 }

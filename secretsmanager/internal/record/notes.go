@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // The record of roots has this kind, and its name is this prefix and the set's identity.
@@ -12,6 +13,9 @@ const (
 	RootsKind   Kind = "roots"
 	RootsPrefix      = "planekeys-roots."
 )
+
+// SetAnnotation repeats the set's ID on the record of roots, since the first version drops it from every state that it writes.
+const SetAnnotation = "planekeys.dev/set"
 
 // maxFormer bounds the lineages that a set remembers having given up.
 const maxFormer = 2048
@@ -24,7 +28,7 @@ type SetFacts struct {
 	Former []string `json:"former,omitempty"`
 	// Incomplete means that this record was rebuilt, so a root that it lacks may be lost and not new.
 	Incomplete bool `json:"incomplete,omitempty"`
-	// Abandoned names the roots that may be made although the record is incomplete.
+	// Abandoned names the roots that were given up and are yet to be made anew, even if the record is incomplete.
 	Abandoned []string `json:"abandoned,omitempty"`
 	// Destroying means that Destroy has begun.
 	Destroying bool `json:"destroying,omitempty"`
@@ -87,6 +91,7 @@ func (w *Writer) BuildRoots(old *Record, n *Notes) *Record {
 		Version: n.Version, Set: n.Version, Inputs: n.Roots, Sum: Sum(nil, nil), SetFacts: n.SetFacts,
 	}
 	w.setMetadata(secret, &state, &Header{Kind: RootsKind}, old)
+	metav1.SetMetaDataAnnotation(&secret.ObjectMeta, SetAnnotation, n.Version.Lineage)
 	r := withState(secret, state)
 	// At the limit, the roots that exist matter more than those that were given up.
 	for sizeOf(secret) > corev1.MaxSecretSize && len(state.Former) > 0 {

@@ -121,6 +121,9 @@ func (r *Record) HasState() bool { return r.Format >= 1 && r.Format <= newestFor
 // Intact reports whether the data is what the state was written for.
 func (r *Record) Intact() bool { return r.HasState() && r.DataSum == r.Sum }
 
+// Expired reports whether the secret has an expiry, and has reached it.
+func (r *Record) Expired(now int64) bool { return r.NotAfter != 0 && now >= r.NotAfter }
+
 // OwnedBy reports whether the record belongs to a set. It also knows a record whose labels were lost.
 func (r *Record) OwnedBy(identity string) bool {
 	if label, ok := r.Secret.Labels[IdentityLabel]; ok {

@@ -140,6 +140,8 @@ type Generation struct {
 	Role   Role `json:"role"`
 	// Since is when it became the current one.
 	Since int64 `json:"since,omitempty"`
+	// Keys is a short hash over its keys, unless it is retired. It shows if an earlier one takes their place.
+	Keys string `json:"keys,omitempty"`
 	// Lender names the stored CA that it is a copy of.
 	Lender string `json:"lender,omitempty"`
 	// Parent names the stored CA that signs it again.

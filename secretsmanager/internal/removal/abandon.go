@@ -59,7 +59,7 @@ func needsAbandoning(survey *set.Survey, e *set.Entry, now int64) (bool, error) 
 		return false, outcome.Refusal(e.Name, "it is no root, so Generate mends it")
 	case r == nil:
 		return fault != nil, nil
-	case fault != nil || !noted || now < r.NotBefore || (r.NotAfter != 0 && now >= r.NotAfter):
+	case fault != nil || now < r.NotBefore || r.Expired(now):
 		return true, nil
 	}
 	return false, outcome.Refusal(e.Name, "it is sound; replace its key with Rotate, or delete it with Cleanup")
@@ -72,7 +72,7 @@ func notesWithout(survey *set.Survey, e *set.Entry) *record.Notes {
 	for _, dependant := range survey.Sorted() {
 		notes.GiveUp(survey.Inputs(dependant)[e.Name].Lineage)
 	}
-	if notes.Incomplete && !slices.Contains(notes.Abandoned, e.Name) {
+	if !slices.Contains(notes.Abandoned, e.Name) {
 		notes.Abandoned = append(notes.Abandoned, e.Name)
 	}
 	return notes

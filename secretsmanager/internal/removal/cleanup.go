@@ -127,7 +127,7 @@ func (c *cleanup) removeLayer(ctx context.Context, layer []*set.Entry) error {
 func (c *cleanup) choose() (doomed []*set.Entry, spared []record.Step, err error) {
 	all := c.set.Sorted()
 	staying := c.staying(all)
-	unreadable := unreadableAmong(all, staying)
+	unreadable := c.unreadableAmong(all, staying)
 	for _, e := range all {
 		why, stays := staying[e]
 		_, noted := c.survey.Noted(e.Name)
@@ -139,7 +139,7 @@ func (c *cleanup) choose() (doomed []*set.Entry, spared []record.Step, err error
 		case c.named[e] && stays:
 			return nil, nil, outcome.Refusal(e.Name, "it cannot be deleted: %s", why.Detail)
 		case c.named[e] && unreadable != nil:
-			return nil, nil, outcome.Refusal(e.Name, "%q cannot be read, and may be made from it", unreadable.Name)
+			return nil, nil, outcome.Refusal(e.Name, "%q cannot be read, and may be made from it; mend that one first, or name it too", unreadable.Name)
 		case stays:
 			spared = append(spared, record.StepOf(e.Name, why, e.Record))
 		default:
@@ -150,9 +150,11 @@ func (c *cleanup) choose() (doomed []*set.Entry, spared []record.Step, err error
 }
 
 // unreadableAmong returns a secret that stays and may be made from anything, or nil.
-func unreadableAmong(all []*set.Entry, staying map[*set.Entry]outcome.Verdict) *set.Entry {
+func (c *cleanup) unreadableAmong(all []*set.Entry, staying map[*set.Entry]outcome.Verdict) *set.Entry {
 	for _, e := range all {
-		unreadable := e.Unreadable != nil || (e.Record != nil && e.Record.Untouchable != nil)
+		r := e.Record
+		lostItsState := r != nil && !r.HasState() && r.OwnedBy(c.Identity)
+		unreadable := e.Unreadable != nil || lostItsState || (r != nil && r.Untouchable != nil)
 		if _, stays := staying[e]; stays && unreadable {
 			return e
 		}

@@ -24,10 +24,10 @@ const (
 // own, since it may be the last copy of some key. It returns that name, or "" if there is no data.
 // It leaves any error in the entry.
 func (s *Set) SetAside(ctx context.Context, e *Entry) string {
-	if e.Record == nil || len(e.Record.Secret.Data) == 0 {
+	data := e.content()
+	if len(data) == 0 {
 		return ""
 	}
-	data := record.Data(e.Record.Secret.Data)
 	// The name follows from the content, so a repeated call finds the copy made already.
 	name := record.AsidePrefix + record.ShortHash(record.Fields(nil).Text(s.Identity, e.Name, record.Sum(data, data.Keys())))
 	_, err := s.Store.Create(ctx, &corev1.Secret{
@@ -43,6 +43,17 @@ func (s *Set) SetAside(ctx context.Context, e *Entry) string {
 		e.Fail(fmt.Errorf("set %q aside: %w", e.Name, err))
 	}
 	return name
+}
+
+// content returns all that the store holds under the entry's name, readable or not.
+func (e *Entry) content() record.Data {
+	switch {
+	case e.Record == nil:
+		return nil
+	case e.Unreadable != nil && e.Unreadable.Remains != nil:
+		return record.Data{"remains": e.Unreadable.Remains()}
+	}
+	return e.Record.Secret.Data
 }
 
 // Asides returns the records that were set aside from this set.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/planekeys/planekeys/secretsmanager/internal/generations"
 	"github.com/planekeys/planekeys/secretsmanager/internal/outcome"
 	"github.com/planekeys/planekeys/secretsmanager/internal/record"
 )
@@ -17,7 +18,7 @@ import (
 // pass goes on from there, since a kind can tell whether the key itself is unharmed.
 func (v *Survey) JudgeRoot(e *Entry) error {
 	if e.Err == nil && e.Unreadable != nil && !errors.Is(e.Unreadable, outcome.ErrNewerFormat) {
-		return outcome.DamagedRoot(e.Name, e.Unreadable)
+		return unreadableRoot(e)
 	}
 	if err := cmp.Or(v.Unusable(e), v.Unconfirmed(e), v.CheckAlive()); err != nil {
 		return err
@@ -29,6 +30,8 @@ func (v *Survey) JudgeRoot(e *Entry) error {
 		return v.judgeAbsentRoot(e)
 	case !r.HasState():
 		return outcome.DamagedRoot(e.Name, record.ErrAltered)
+	case !noted && v.IsRevoked(e.Name, r.Version.Lineage, true):
+		return outcome.BadRoot(e.Name, outcome.RolledBack, "was given up and has been put back, so it may hold a key that was revoked; take it back with Adopt, %s again", outcome.OrAbandon)
 	case v.IsStranger(e):
 		return v.replacedRoot(e)
 	case len(witnesses) > 0:
@@ -40,7 +43,19 @@ func (v *Survey) JudgeRoot(e *Entry) error {
 	case !r.Intact():
 		return outcome.DamagedRoot(e.Name, record.ErrAltered)
 	}
+	if err := generations.Check(r); err != nil {
+		return outcome.DamagedRoot(e.Name, err)
+	}
 	return nil
+}
+
+func unreadableRoot(e *Entry) error {
+	if e.Record != nil {
+		return outcome.DamagedRoot(e.Name, e.Unreadable)
+	}
+	return outcome.BadRoot(e.Name, outcome.Damaged,
+		"is damaged: %w; it may still hold its key, so no call replaces it: make it readable, or move it away with the store's own tools and then %s",
+		e.Unreadable, outcome.WaysOut)
 }
 
 func (v *Survey) judgeAbsentRoot(e *Entry) error {
@@ -58,7 +73,7 @@ func (v *Survey) judgeAbsentRoot(e *Entry) error {
 
 func (v *Survey) replacedRoot(e *Entry) error {
 	advice := outcome.WaysOut
-	if v.hasID() && v.countBySet()[v.ID] == 0 {
+	if v.hasID() && v.setSizes()[v.ID] == 0 {
 		advice += fmt.Sprintf("; if it is %q that came from elsewhere, delete that", v.Roots.Name)
 	}
 	return outcome.BadRoot(e.Name, outcome.Replaced, "was replaced by a key of another lineage; %s", advice)
@@ -76,11 +91,20 @@ func (v *Survey) IsStranger(e *Entry) bool {
 	if r.Set.Lineage != "" && r.Set.Lineage != v.ID {
 		return true
 	}
+	if v.IsRevoked(e.Name, r.Version.Lineage, r.Root) {
+		return true
+	}
 	if r.Root && v.notedLineages()[r.Version.Lineage] {
 		return true // It is a copy of another root, or was swapped with one.
 	}
 	// With a complete record of roots, one that it lacks has just been made.
 	return v.Incomplete() && v.dependantsKnowAnother(e)
+}
+
+// IsRevoked reports whether a lineage must not be used again under a name. That of a root which Cleanup
+// has given up may be, since a crash can leave it stored.
+func (v *Survey) IsRevoked(name, lineage string, root bool) bool {
+	return v.IsFormer(lineage) && (!root || slices.Contains(v.facts.Abandoned, name))
 }
 
 func (v *Survey) findNotedLineages() map[string]bool {

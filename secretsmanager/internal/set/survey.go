@@ -31,6 +31,10 @@ type Survey struct {
 	dependants func() map[string][]*Entry
 	// notedLineages has the lineages of all noted roots, and is worked out likewise.
 	notedLineages func() map[string]bool
+	// setSizes is Set.countBySet, likewise.
+	setSizes func() map[string]int
+	// latest has the answers of Latest, which each dependant of a lost root asks for.
+	latest map[*Entry]record.Version
 }
 
 // Survey compares all records of the picture with each other.
@@ -39,7 +43,7 @@ func (s *Set) Survey() *Survey {
 	if r := s.Roots.Record; r != nil && r.Kind == record.RootsKind && r.OwnedBy(s.Identity) && !s.isOtherSets(r) {
 		v.roots, v.facts = r, &r.State
 	}
-	v.notedLineages = sync.OnceValue(v.findNotedLineages)
+	v.notedLineages, v.setSizes = sync.OnceValue(v.findNotedLineages), sync.OnceValue(s.countBySet)
 	v.ID = v.findID()
 	v.findWitnesses()
 	v.findEarlierLife()
@@ -73,7 +77,7 @@ func (v *Survey) findID() string {
 	if v.hasID() {
 		return v.facts.Set.Lineage
 	}
-	count := v.countBySet()
+	count := v.setSizes()
 	if count[v.WantID] > 0 {
 		return v.WantID
 	}
@@ -85,6 +89,9 @@ func (v *Survey) findID() string {
 	}
 	if commonest != "" {
 		return commonest
+	}
+	if v.roots != nil && v.roots.Secret.Annotations[record.SetAnnotation] != "" {
+		return v.roots.Secret.Annotations[record.SetAnnotation]
 	}
 	return v.idFromRoots()
 }
@@ -198,12 +205,19 @@ func (v *Survey) Witnesses(e *Entry) []*Entry { return v.witnesses[e] }
 
 // Latest returns the latest version of an entry that another record names. The noted lineage wins.
 func (v *Survey) Latest(e *Entry) record.Version {
+	if latest, known := v.latest[e]; known {
+		return latest
+	}
 	latest, _ := v.Noted(e.Name)
 	for _, witness := range v.rememberers(e) {
 		if version := v.Inputs(witness)[e.Name]; latest.Lineage == "" || version.After(latest) {
 			latest = version
 		}
 	}
+	if v.latest == nil {
+		v.latest = map[*Entry]record.Version{}
+	}
+	v.latest[e] = latest
 	return latest
 }
 
