@@ -133,6 +133,24 @@ func (m *Manager) Get(ctx context.Context, name string) (*corev1.Secret, error) 
 	return r.Secret, nil
 }
 
+// GetAll is Get for many secrets. Get lists the set to judge a root or a credential, and GetAll does so
+// once for all. It returns the secrets that it could read, by name, and the joined errors of the others.
+func (m *Manager) GetAll(ctx context.Context, names ...string) (map[string]*corev1.Secret, error) {
+	for _, name := range names {
+		if err := kinds.CheckName(name); err != nil {
+			return nil, err
+		}
+	}
+	findings, err := set.GetAll(ctx, m.config.Location, names)
+	secrets, errs := make(map[string]*corev1.Secret, len(findings)), []error{err}
+	for _, f := range findings {
+		if errs = append(errs, f.Err); f.Err == nil {
+			secrets[f.Name] = f.Record.Secret
+		}
+	}
+	return secrets, publicError(errors.Join(errs...))
+}
+
 func (m *Manager) get(ctx context.Context, name string) (*record.Record, error) {
 	if err := kinds.CheckName(name); err != nil {
 		return nil, err

@@ -87,6 +87,7 @@ func (p *Publisher) findCopied(ctx context.Context, ours []*stored, specs []secr
 			dependants[name] = append(dependants[name], s)
 		}
 	}
+	var names []string
 	for _, spec := range specs {
 		c := &copied{spec: spec, form: formOf(spec)}
 		if !c.form.adoptable {
@@ -114,11 +115,16 @@ func (p *Publisher) findCopied(ctx context.Context, ours []*stored, specs []secr
 				c.ahead = s
 			}
 		}
+		found, names = append(found, c), append(names, spec.SecretName())
+	}
+
+	v := &visit{Publisher: p}
+	v.readTogether(ctx, names)
+	for _, c := range found {
 		var err error
-		if c.source, err = p.get(ctx, spec.SecretName()); err != nil && !isGone(err) {
+		if c.source, err = v.get(ctx, c.spec.SecretName()); err != nil && !isGone(err) {
 			return nil, err
 		}
-		found = append(found, c)
 	}
 	return found, nil
 }

@@ -35,22 +35,22 @@ func (e *UnknownRootError) Error() string {
 func (*UnknownRootError) Unwrap() error { return secretsmanager.ErrRefused }
 
 // guardWrite returns an error unless a copy may give way to what is wanted.
-func (p *Publisher) guardWrite(ctx context.Context, old *stored, w *wanted) error {
+func (v *visit) guardWrite(ctx context.Context, old *stored, w *wanted) error {
 	switch {
 	case old.Format == 0 && w.source.Root:
 		// It has lost its record, so the keys that would be overwritten are all that it can show.
 		unlisted := &stored{secret: old.secret, record: record{From: w.From, Keys: slices.Collect(maps.Keys(w.data))}}
 		return unlisted.knownTo(w.sourceSecret)
 	case old.From != w.From:
-		return p.guardRemoval(ctx, old)
-	case w.source.Root:
+		return v.guardRemoval(ctx, old)
+	case w.source.Root && old.mayBeOfRoot():
 		return old.knownTo(w.sourceSecret)
 	case old.holdsRootKey() && old.Kind != "":
 		return &UnknownRootError{Root: old.From, Object: old.secret.Name} // something else has taken the root's name
 	}
 	for _, name := range slices.Sorted(maps.Keys(old.Inputs)) {
 		if now, needed := w.source.Inputs[name]; needed && now.Lineage != old.Inputs[name].Lineage {
-			if err := p.guardInput(ctx, old, name); err != nil {
+			if err := v.guardInput(ctx, old, name); err != nil {
 				return err
 			}
 		}
@@ -60,8 +60,8 @@ func (p *Publisher) guardWrite(ctx context.Context, old *stored, w *wanted) erro
 
 // guardInput returns an error if a copy was made from another root than the source has under a name.
 // Its consumers still run on that root, and a new copy would cut them off.
-func (p *Publisher) guardInput(ctx context.Context, s *stored, name string) error {
-	input, err := p.get(ctx, name)
+func (v *visit) guardInput(ctx context.Context, s *stored, name string) error {
+	input, err := v.get(ctx, name)
 	if err != nil {
 		return err
 	}
@@ -73,12 +73,11 @@ func (p *Publisher) guardInput(ctx context.Context, s *stored, name string) erro
 }
 
 // guardRemoval returns an error unless a copy may be deleted.
-func (p *Publisher) guardRemoval(ctx context.Context, s *stored) error {
-	kindIsKnown := s.Kind != ""
-	if s.From == "" || kindIsKnown && !s.Root {
+func (v *visit) guardRemoval(ctx context.Context, s *stored) error {
+	if s.From == "" || !s.mayBeOfRoot() {
 		return nil
 	}
-	source, err := p.get(ctx, s.From)
+	source, err := v.get(ctx, s.From)
 	switch {
 	case err == nil && secretsmanager.Inspect(source, time.Time{}).Root:
 		return s.knownTo(source)
@@ -92,8 +91,8 @@ func (p *Publisher) guardRemoval(ctx context.Context, s *stored) error {
 
 // guardSet returns an error if the source is not the set that the copies were made from, as when a
 // store was wiped. New tokens and passwords, which no root's copy protects, must then stay out too.
-func (p *Publisher) guardSet(ctx context.Context, result *secretsmanager.Result, ours []*stored) error {
-	copied := slices.DeleteFunc(slices.Clone(ours), func(s *stored) bool { return s.From == "" || s.usableBy(p.identity) != nil })
+func (v *visit) guardSet(ctx context.Context, result *secretsmanager.Result, ours []*stored) error {
+	copied := slices.DeleteFunc(slices.Clone(ours), func(s *stored) bool { return s.From == "" || s.usableBy(v.identity) != nil })
 	for _, s := range copied {
 		if secretsmanager.Inspect(result.Secret(s.From), time.Time{}).Version.Lineage == s.Version.Lineage {
 			return nil
@@ -101,7 +100,7 @@ func (p *Publisher) guardSet(ctx context.Context, result *secretsmanager.Result,
 	}
 	var refusal error
 	for _, s := range copied {
-		source, err := p.get(ctx, s.From)
+		source, err := v.get(ctx, s.From)
 		if err != nil && !isGone(err) {
 			return err
 		}
@@ -113,7 +112,7 @@ func (p *Publisher) guardSet(ctx context.Context, result *secretsmanager.Result,
 			w.From = s.From
 		}
 		if refusal == nil {
-			refusal = p.guardWrite(ctx, s, w)
+			refusal = v.guardWrite(ctx, s, w)
 		}
 	}
 	return refusal
@@ -155,6 +154,9 @@ func lacksKey(root *corev1.Secret, key []byte) bool {
 	_, err := pki.LoadCA(root.Data[secretsmanager.DataCACert], key)
 	return err == nil && root.Data[secretsmanager.DataCAKey] == nil
 }
+
+// mayBeOfRoot is also true for every copy of the first version, which recorded no kind.
+func (s *stored) mayBeOfRoot() bool { return s.Root || s.Kind == "" }
 
 // holdsRootKey reports whether the copy has secret material of a root.
 func (s *stored) holdsRootKey() bool {

@@ -247,6 +247,41 @@ func TestAPanicInAStoreReachesTheCaller(t *testing.T) {
 	assert.PanicsWithValue(t, "a bug", func() { _, _ = w.try(w.all(publish.Copy{})...) })
 }
 
+func TestPublishingAndPruningManyRootsListTheSourceOnce(t *testing.T) {
+	w := newWorld(t)
+	for _, source := range []publish.Source{w.manager, w.source} {
+		publisher, err := publish.New("test", source, secretsmanager.NewMemoryStore())
+		require.NoError(t, err)
+		w.source.Reset()
+		_, err = publisher.Publish(t.Context(), nil, w.all(publish.Copy{})...)
+		require.NoError(t, err)
+		assert.Equal(t, 1, w.source.Calls(storetest.List))
+		_, err = publisher.Withdraw(t.Context(), nil)
+		require.NoError(t, err)
+		assert.Equal(t, 2, w.source.Calls(storetest.List))
+	}
+}
+
+func TestARootThatTheManagerRefusesIsNotPublished(t *testing.T) {
+	w := newWorld(t)
+	leaked := w.result.Secret("sa")
+	w.rotate("1", secretsmanager.PhaseTrust, "sa")
+	require.NoError(t, w.source.Delete(t.Context(), w.result.Secret("sa")))
+	_, err := w.source.Create(t.Context(), leaked)
+	require.NoError(t, err)
+	for _, source := range []publish.Source{w.manager, w.source} {
+		publisher, err := publish.New("test", source, secretsmanager.NewMemoryStore())
+		require.NoError(t, err)
+		for _, result := range []*secretsmanager.Result{w.result, nil} {
+			publication, err := publisher.Publish(t.Context(), result, w.all(publish.Copy{})...)
+			var root *secretsmanager.RootError
+			require.ErrorAs(t, err, &root)
+			assert.Equal(t, secretsmanager.ReasonRolledBack, root.Reason)
+			assert.Equal(t, secretsmanager.ActionFail, publication.Entry("sa").Action)
+		}
+	}
+}
+
 func TestAllTakesTheLargestSet(t *testing.T) {
 	w := newWorld(t)
 	w.specs = []secretsmanager.Spec{secretsmanager.CASpec{Name: "ca"}}

@@ -26,7 +26,7 @@ const (
 // target is still as read. So it cannot undo a later one, even where versions do not compare, as
 // after a lost password was made anew.
 type job struct {
-	*Publisher
+	*visit
 	copy   Copy
 	listed map[string]*stored // shared with other jobs, and perhaps stale
 	hashed []*stored          // the listed immutable copies of this name
@@ -59,7 +59,7 @@ func (j *job) run(ctx context.Context, result *secretsmanager.Result) (Entry, er
 	}
 	fresh := map[string]*stored{} // nil for what is known to be absent
 	for attempt := 1; ; attempt++ {
-		w, err := j.live(ctx)
+		w, err := j.live(ctx, attempt)
 		if err != nil {
 			return Entry{}, err
 		}
@@ -84,15 +84,19 @@ func (j *job) run(ctx context.Context, result *secretsmanager.Result) (Entry, er
 	}
 }
 
-// live renders the copy from its source as it is stored now.
-func (j *job) live(ctx context.Context) (*wanted, error) {
+// live renders the copy from a read of its source that is later than the last of the target.
+func (j *job) live(ctx context.Context, attempt int) (*wanted, error) {
 	if j.copy.From == "" {
 		return render(j.copy, nil, j.public)
 	}
 	if j.source == nil {
 		return nil, errors.New("field From: the publisher has no source")
 	}
-	source, err := j.get(ctx, j.copy.From)
+	get := j.get
+	if attempt > 1 {
+		get = j.getLive
+	}
+	source, err := get(ctx, j.copy.From)
 	if err != nil {
 		return nil, err
 	}

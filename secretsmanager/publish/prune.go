@@ -49,16 +49,15 @@ func without(ours []*stored, entries []Entry) []*stored {
 }
 
 func (p *Publisher) prune(ctx context.Context, stale []*stored, inUse InUse) ([]string, error) {
-	return p.removeEach(ctx, stale, func(s *stored) (bool, error) {
-		needed := s.Serial > 0
-		if inUse != nil {
-			needed = inUse(s.secret.Name)
+	unused := slices.DeleteFunc(slices.Clone(stale), func(s *stored) bool {
+		if inUse == nil {
+			return s.Serial > 0
 		}
-		if needed {
-			return false, nil
-		}
-		return true, p.guardRemoval(ctx, s)
+		return inUse(s.secret.Name)
 	})
+	v := &visit{Publisher: p}
+	v.readTogether(ctx, rootsOf(unused))
+	return p.removeEach(ctx, unused, func(s *stored) (bool, error) { return true, v.guardRemoval(ctx, s) })
 }
 
 // Abandon gives up the keys that an [UnknownRootError] protects. It deletes the publisher's copies
@@ -69,12 +68,13 @@ func (p *Publisher) Abandon(ctx context.Context, root string) ([]string, error) 
 	if err != nil {
 		return nil, err
 	}
+	v := &visit{Publisher: p}
 	return p.removeEach(ctx, ours, func(s *stored) (bool, error) {
 		var err error
 		if _, madeFromRoot := s.Inputs[root]; madeFromRoot && !s.holdsRootKey() {
-			err = p.guardInput(ctx, s, root)
+			err = v.guardInput(ctx, s, root)
 		} else if s.From == root {
-			err = p.guardRemoval(ctx, s)
+			err = v.guardRemoval(ctx, s)
 		}
 		if errors.As(err, new(*UnknownRootError)) {
 			return true, nil

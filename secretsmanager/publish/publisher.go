@@ -92,7 +92,7 @@ func (p *Publication) Entry(name string) Entry {
 // Publish creates and updates copies, which must be all of this publisher's. It prunes nothing.
 //
 // Result is the latest of the source's manager, and saves reading the source while nothing changes.
-// If it is nil, each copy costs one Get. What is written always comes from a live read, so an
+// If it is nil, each copy costs one Get, and all together one List. What is written always comes from a live read, so an
 // outdated result does no harm.
 //
 // A bad Copy ([secretsmanager.SpecError]) or an unreadable target fails the call before any write,
@@ -120,14 +120,28 @@ func (p *Publisher) Publish(ctx context.Context, result *secretsmanager.Result, 
 	}
 
 	publication := &Publication{Entries: make([]Entry, len(copies))}
+	v := &visit{Publisher: p}
+	sameSet := sync.OnceValue(func() error { return v.guardSet(ctx, result, ours) })
+	unsettled := map[int]*job{} // by the index of the copy
+	var sources []string
+	for i, c := range copies {
+		j := &job{visit: v, copy: c, listed: byObject, hashed: byName[c.name()], sameSet: sameSet}
+		if entry, ok := j.settled(result); ok {
+			publication.Entries[i] = entry
+			continue
+		}
+		if unsettled[i] = j; c.From != "" {
+			sources = append(sources, c.From)
+		}
+	}
+	v.readTogether(ctx, sources)
+
 	errs := make([]error, len(copies))
-	sameSet := sync.OnceValue(func() error { return p.guardSet(ctx, result, ours) })
 	var group parallel.Group
 	group.SetLimit(concurrency)
 	for i, c := range copies {
-		j := &job{Publisher: p, copy: c, listed: byObject, hashed: byName[c.name()], sameSet: sameSet}
-		if entry, ok := j.settled(result); ok {
-			publication.Entries[i] = entry
+		j := unsettled[i]
+		if j == nil {
 			continue
 		}
 		group.Go(func() error {

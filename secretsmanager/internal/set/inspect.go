@@ -2,40 +2,74 @@ package set
 
 import (
 	"context"
+	"slices"
 
 	"github.com/planekeys/planekeys/secretsmanager/internal/record"
 )
 
 // Get reads one secret live, and returns it if it can be used without its spec.
 func Get(ctx context.Context, at Location, name string) (*record.Record, error) {
-	s := sized(at, 1)
-	e := s.Entry(name)
-	s.Read(ctx, s.Roots)
-	s.Read(ctx, e)
-	if e.Err != nil {
-		return nil, e.Err
+	findings, err := GetAll(ctx, at, []string{name})
+	if err != nil {
+		return nil, err
 	}
-	if s.isPlainDependant(e) {
-		return e.Record, e.Record.CheckData()
-	}
+	return findings[0].Record, findings[0].Err
+}
 
-	// Any other record may be the only one that shows a root to be lost or rolled back.
-	if err := s.list(ctx); err != nil {
-		return nil, err
+// GetAll is Get for several names, with at most one list. A finding has a record or an error.
+func GetAll(ctx context.Context, at Location, names []string) ([]Finding, error) {
+	s := sized(at, len(names))
+	for _, name := range names {
+		s.Entry(name)
 	}
-	v := s.Confirm(ctx, func(other *Entry) bool { return other == e })
-	if err := v.CheckID(); err != nil {
-		return nil, err
-	}
-	if e.Absent() && v.Incomplete() {
-		if _, isCredential := v.facts.Credentials[name]; !isCredential && v.JudgeRoot(e) != nil {
-			return nil, v.JudgeRoot(e)
+	asked := slices.Clone(s.all)
+	s.Read(ctx, s.Roots)
+	s.Read(ctx, asked...)
+
+	needsSurvey := map[*Entry]bool{}
+	for _, e := range asked {
+		if e.Err == nil && !s.isPlainDependant(e) {
+			needsSurvey[e] = true
 		}
 	}
-	if err := v.Judge(e); err != nil {
-		return nil, err
+	var v *Survey
+	if len(needsSurvey) > 0 {
+		// Any other record may be the only one that shows a root to be lost or rolled back.
+		if err := s.list(ctx); err != nil {
+			return nil, err
+		}
+		v = s.Confirm(ctx, func(e *Entry) bool { return needsSurvey[e] })
+		if err := v.CheckID(); err != nil {
+			return nil, err
+		}
 	}
-	return e.Record, nil
+
+	findings := make([]Finding, len(names))
+	for i, name := range names {
+		e := s.Lookup(name)
+		f := Finding{Name: name, Err: e.Err}
+		if needsSurvey[e] {
+			f.Err = v.judgeByName(e)
+		} else if e.Err == nil {
+			f.Err = e.Record.CheckData()
+		}
+		if f.Err == nil {
+			f.Record = e.Record
+		}
+		findings[i] = f
+	}
+	return findings, nil
+}
+
+// judgeByName is Judge for a name that a caller has asked for, and so believes to exist.
+func (v *Survey) judgeByName(e *Entry) error {
+	_, isCredential := v.facts.Credentials[e.Name]
+	if e.Absent() && v.Incomplete() && !isCredential {
+		if err := v.JudgeRoot(e); err != nil {
+			return err
+		}
+	}
+	return v.Judge(e)
 }
 
 // isPlainDependant reports whether an entry is one that the rest of the set has nothing to say about.
