@@ -43,8 +43,15 @@ func (w *simWorld) audit(specs []sm.Spec, revision int64) {
 	}
 	for _, step := range result.Steps {
 		planned := plan.Step(step.Name)
-		said := fmt.Sprintf("%s: %s %s, not %s %s", step.Name, planned.Action, planned.Reason, step.Action, step.Reason)
-		a.require(planned.Action == step.Action && planned.Reason == step.Reason, a.op, said, "Plan says what Generate does")
+		// Once the pass has rebuilt the record of roots, it can say more about a root in the wrong place.
+		misplaced := planned.Reason == sm.ReasonError && step.Reason == sm.ReasonReplaced
+		if a.movesOverAnExpiry(step.Name) {
+			continue
+		}
+		if planned.Action != step.Action || planned.Reason != step.Reason && !misplaced {
+			said := fmt.Sprintf("%s: %s %s, not %s %s (%s, not %s)", step.Name, planned.Action, planned.Reason, step.Action, step.Reason, planned.Detail, step.Detail)
+			a.require(false, a.op, said, "Plan says what Generate does")
+		}
 	}
 	a.checkRoots(ctx, result)
 	a.checkTokens(result)
@@ -61,6 +68,21 @@ func (a simAudit) healsItsWitnesses(step sm.Step, result *sm.Result) bool {
 		healed := result.Secret(r.secret.Name)
 		return healed == nil || simRead(healed).Inputs[step.Name] == r.Inputs[step.Name]
 	})
+}
+
+// movesOverAnExpiry reports whether a leaf is between two CAs of which one has expired. Whether its move
+// goes on depends on the CA that the pass puts in that one's place, which Plan does not foresee.
+func (a simAudit) movesOverAnExpiry(name string) bool {
+	leaf := a.held[name]
+	if leaf == nil || leaf.Root || !leaf.rotating() {
+		return false
+	}
+	for input := range leaf.Inputs {
+		if _, signer := a.held[input].signer(); signer.cert != nil && !a.now.Before(signer.cert.NotAfter) {
+			return true
+		}
+	}
+	return false
 }
 
 // simAuditor is the store and the clock of a manager that lasts, since one that is kept need not

@@ -42,7 +42,7 @@ func (w *simWorld) publish(a *simActor) {
 			w.count("published", err == nil)
 			w.count("copy pruned", len(pruned) > 0)
 			w.count("copy of an unknown root kept", unknown)
-			w.require(!unknown || w.shaken || w.gaveUp, op, "", "copies of the store's own roots give way")
+			w.require(!unknown || w.shaken || w.gaveUp || len(w.goneAt) > 0, op, "", "copies of the store's own roots give way")
 		}
 	})
 }

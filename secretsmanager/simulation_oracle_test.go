@@ -166,6 +166,9 @@ func (o *simOracle) force(name string, secret *corev1.Secret, tampers bool) erro
 	var err error
 	switch {
 	case secret == nil:
+		if !old.Root {
+			o.tainted[old.Version.Lineage] = true // it goes on without its history
+		}
 		o.observe(name, nil)
 		return o.store.Delete(ctx, old.secret)
 	case old == nil:

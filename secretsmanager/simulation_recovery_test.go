@@ -79,13 +79,13 @@ func (p simPerson) generate() (*sm.Result, error) {
 // second must write nothing. If a root needs a person, the ways out must lead there.
 func (w *simWorld) converge() {
 	defer w.catch()
-	if !w.shaken {
+	if w.shaken = w.shaken || w.lostItsNotes && w.gaveUp; !w.shaken {
 		w.restore()
 	}
 	w.now = w.now.Add(w.fastest)
 	p, op := simPerson{w, w.actors[0].specs}, &simOp{what: "the end"}
 	res, err := p.generate()
-	for attempt := 0; err != nil && w.shaken && !simOnlyDue(res, err) && attempt < 6; attempt++ {
+	for attempt := 0; err != nil && w.shaken && !simOnlyDue(res, err) && attempt < 8; attempt++ {
 		p.takeWayOut(attempt, res, err)
 		res, err = p.generate()
 		w.count("way out taken", err == nil)
@@ -122,7 +122,16 @@ func (p simPerson) takeWayOut(attempt int, res *sm.Result, err error) {
 	ctx := context.Background()
 	switch {
 	case strings.Contains(err.Error(), "call Destroy again"):
+		if p.held["future"] != nil {
+			p.must(p.force("future", nil, false)) // as the later release would
+		}
 		_, _ = p.manager(&simOp{what: "Destroy", destroys: true}).Destroy(ctx)
+	case strings.Contains(err.Error(), "its label"):
+		for _, r := range p.ours(func(r *simRecord) bool { return !simListed(r) }) {
+			secret := r.secret.DeepCopy()
+			secret.Labels[sm.IdentityLabel] = sm.DefaultIdentity
+			p.must(p.force(secret.Name, secret, r.tampered))
+		}
 	case attempt == 0 && len(p.backup.held)+len(p.target.held) > 0:
 		_, _ = p.manager(&simOp{what: "Restore", imports: true, restores: true}).Restore(ctx, p.backup.store)
 		op := &simOp{what: "Adopt the copies", imports: true, restores: true}

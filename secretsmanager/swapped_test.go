@@ -5,6 +5,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 
 	sm "github.com/planekeys/planekeys/secretsmanager"
 	"github.com/planekeys/planekeys/secretsmanager/storetest"
@@ -123,4 +124,39 @@ func TestPlanOfALeafThatMovesToANewCAAndMustBeIssuedAgain(t *testing.T) {
 	require.NoError(t, err)
 	requireStep(t, plan, "server", sm.ActionRenew, sm.ReasonSpecChanged)
 	requireStep(t, r.generate(), "server", sm.ActionRenew, sm.ReasonSpecChanged)
+}
+
+func TestALostRootsErrorNamesADependantThatHasLostItsLabel(t *testing.T) {
+	r, _ := generated(t, sm.CASpec{Name: "ca"}, sm.SSHKeySpec{Name: "ssh"})
+	r.remove("ca", ledgerName)
+	r.edit("ca-bundle", func(s *corev1.Secret) { s.Labels = nil })
+	_, err := r.manager().Abandon(t.Context(), "ca")
+	require.NoError(t, err)
+	_, err = r.try()
+	require.ErrorContains(t, err, "give that Secret its label planekeys.dev/identity=default again")
+}
+
+func TestAnotherSetsDependantRevokesNoToken(t *testing.T) {
+	r, before := generated(t, everyKind()...)
+	other, _ := generated(t, everyKind()...)
+	r.remove(ledgerName, "user")
+	r.applyAs("probe", other, "probe")
+	assert.Equal(t, before.Data("probe"), r.generate().Data("probe"))
+}
+
+func TestPlanSeesThatACAWithNoSpecIsNotValidYet(t *testing.T) {
+	r, _ := generated(t, sm.CASpec{Name: "ca"})
+	r.advance(-day)
+	_, err := r.manager().Plan(t.Context(), sm.CertificateSpec{Name: "client", CA: "ca", CommonName: "client"})
+	requireRootError(t, err, "ca", sm.ReasonNotYetValid)
+}
+
+func TestGetAllReturnsWhatIsSoundAndListsOnce(t *testing.T) {
+	r, result := generated(t, everyKind()...)
+	r.remove("ssh")
+	r.store.Reset()
+	secrets, err := r.manager().GetAll(t.Context(), "ca", "ssh", "server", "password", "ca")
+	requireRootError(t, err, "ssh", sm.ReasonLost)
+	assert.Equal(t, map[string]*corev1.Secret{"ca": result.Secret("ca"), "server": result.Secret("server"), "password": result.Secret("password")}, secrets)
+	assert.Equal(t, 1, r.store.Calls(storetest.List))
 }

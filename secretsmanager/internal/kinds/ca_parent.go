@@ -53,7 +53,7 @@ func (a *authority) followParent(k *caKeyring, in *Situation) (*change, error) {
 		return nil, cannotSign
 	}
 	resign := func(*Tools) error { return a.resign(stale, parent, in) }
-	return &change{Decision: Decision{Verdict: why, NewSigner: true}, apply: resign}, nil
+	return &change{Decision: Decision{Verdict: why, NewSigner: slices.Contains(stale, k.Current())}, apply: resign}, nil
 }
 
 // children returns the generations that the spec's parent answers for.

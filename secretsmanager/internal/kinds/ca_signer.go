@@ -81,6 +81,9 @@ func checkCanSign(r *record.Record, in *Situation) error {
 		return err
 	case !in.Now.Before(ca.NotAfter()):
 		return outcome.BadRoot(r.Name(), outcome.Expired, "%w at %s", pki.ErrExpired, record.Timestamp(ca.NotAfter().Unix()))
+	case in.Now.Before(ca.X509().NotBefore):
+		return outcome.BadRoot(r.Name(), outcome.NotYetValid, "is not valid until %s, and the clock says %s",
+			record.Timestamp(ca.X509().NotBefore.Unix()), record.Timestamp(in.Now.Unix()))
 	case r.Get(DataCAKey) == nil && externalKey(ca.X509(), in.Signers) == nil:
 		return fmt.Errorf("CA %q cannot sign %q: %w", r.Name(), in.Spec.Name, errNoSigner)
 	}

@@ -166,7 +166,9 @@ func (c *credential) inPhase(rotation record.Rotation, in *Situation) *credentia
 	if certs, err := pki.ParseCertificates(in.Own.Get(dataLeafCert)); err == nil {
 		req := *c.request
 		req.CommonName, req.Organizations = certs[0].Subject.CommonName, certs[0].Subject.Organization
-		moving.request = &req
+		if _, err := req.Normalize(); err == nil { // The stored certificate may be of another use.
+			moving.request = &req
+		}
 	}
 	return &moving
 }

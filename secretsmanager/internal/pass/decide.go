@@ -230,7 +230,11 @@ func (p *pass) forecast(t *task) decision {
 		}
 		return p.withLineage(t, d, why, true)
 	}
-	if slices.Contains(t.situation.Inputs, nil) {
+	unknownChange := outcome.Verdict{Action: outcome.Update, Reason: outcome.SpecChanged}
+	if d.Content != nil && slices.Contains(t.situation.Inputs, nil) {
+		if data := d.Content.Data; record.Sum(data, data.Keys()) == t.Record.Sum {
+			unknownChange.Reason = outcome.Metadata
+		}
 		d.Content = nil // No record can be built on an input that is yet to be made.
 	}
 	if d.Action != "" && d.Content == nil {
@@ -240,7 +244,7 @@ func (p *pass) forecast(t *task) decision {
 	hasVerdict := d.Action != ""
 	if d.Content != nil {
 		d = conclude(p.writerFor(t), p.withLineage(t, d, why, false), t.situation, t.Record, p.survey.Stamp())
-	} else if d.Verdict = (outcome.Verdict{Action: outcome.Update, Reason: outcome.SpecChanged}); !t.Record.Intact() {
+	} else if d.Verdict = unknownChange; !t.Record.Intact() {
 		d.Verdict = repaired()
 	}
 	if hasVerdict || d.Err != nil || d.Action == outcome.Repair {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/planekeys/planekeys/secretsmanager/internal/outcome"
 	"github.com/planekeys/planekeys/secretsmanager/internal/record"
 	"github.com/planekeys/planekeys/secretsmanager/internal/set"
 )
@@ -82,6 +83,9 @@ func (p *pass) completesRoots() bool {
 		}
 		if t != nil && t.isRoot() && (t.Record == nil || t.decision.Err != nil) {
 			return false
+		}
+		if t != nil && t.decision.Reason == outcome.Replaced {
+			return false // A complete record would take it for a new credential.
 		}
 	}
 	return slices.ContainsFunc(p.order, (*task).isRoot)

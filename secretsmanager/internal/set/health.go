@@ -60,7 +60,7 @@ func unreadableRoot(e *Entry) error {
 
 func (v *Survey) judgeAbsentRoot(e *Entry) error {
 	if witnesses := v.witnesses[e]; len(witnesses) > 0 {
-		return outcome.LostRoot(e.Name, "is missing, though %q shows that it was stored; %s", witnesses[0].Name, outcome.WaysOut)
+		return outcome.LostRoot(e.Name, "is missing, though %q shows that it was stored; %s", witnesses[0].Name, v.waysOut(witnesses[0]))
 	}
 	if err := v.Unusable(v.Roots); err != nil {
 		return fmt.Errorf("cannot tell whether root %q is new or lost: %w", e.Name, err)
@@ -69,6 +69,14 @@ func (v *Survey) judgeAbsentRoot(e *Entry) error {
 		return outcome.LostRoot(e.Name, "is missing from a set that has lost its record of roots, so it may have existed; %s, which is also the way to add a root that is really new", outcome.WaysOut)
 	}
 	return nil
+}
+
+// waysOut also mentions a witness's lost label, since a call with no specs cannot find such a record.
+func (v *Survey) waysOut(witness *Entry) string {
+	if witness == v.Roots || witness.Record.Secret.Labels[record.IdentityLabel] != "" {
+		return outcome.WaysOut
+	}
+	return fmt.Sprintf("give that Secret its label %s=%s again, and then %s", record.IdentityLabel, v.Identity, outcome.WaysOut)
 }
 
 func (v *Survey) replacedRoot(e *Entry) error {
@@ -123,7 +131,8 @@ func (v *Survey) dependantsKnowAnother(e *Entry) bool {
 		if named.Lineage == e.Record.Version.Lineage {
 			return false
 		}
-		another = another || !v.IsFormer(named.Lineage)
+		ofOtherSet := dependant.Record.Set.Lineage != "" && dependant.Record.Set.Lineage != v.ID
+		another = another || (!ofOtherSet && !v.IsFormer(named.Lineage))
 	}
 	return another
 }
