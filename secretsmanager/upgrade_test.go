@@ -44,7 +44,7 @@ type upgraded struct {
 }
 
 func openUpgradeSample(t *testing.T, name string) *upgraded {
-	file, err := os.Open("testdata/upgrade/first-version/" + name + ".json.gz")
+	file, err := os.Open("testdata/upgrade/" + name + ".json.gz")
 	require.NoError(t, err)
 	defer file.Close()
 	text, err := gzip.NewReader(file)
@@ -125,7 +125,7 @@ func TestStoresOfTheFirstVersionOpenWholeAndGoOn(t *testing.T) {
 		"automatic-switch": {sm.PhaseSwitch, "autumn", whole[1:], []string{"ca"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			u := openUpgradeSample(t, name)
+			u := openUpgradeSample(t, "first-version/"+name)
 			last := u.open()
 			assert.Equal(t, c.phase, last.Step("ca").Phase)
 			before := last
@@ -157,33 +157,49 @@ func (u *upgraded) open() *sm.Result {
 }
 
 func TestFurtherEntriesAdoptedByTheFirstVersionStayTrusted(t *testing.T) {
-	u := openUpgradeSample(t, "adopted")
+	u := openUpgradeSample(t, "first-version/adopted")
 	last := u.open()
 	assert.Len(t, certsOf(t, last.Data("ca-bundle")["ca.crt"]), 2)
 	assert.Equal(t, 2, strings.Count(string(last.Data("signing")["signing.pub"]), "BEGIN"))
+	before := last
 	for _, phase := range phases() {
 		next := u.phase("autumn", phase, "ca", "signing")
 		requireCompatible(t, last, next, u.clock.Now())
 		u.publish(next)
 		last = next
 	}
+	for name, key := range map[string]string{"ca": "ca.key", "signing": "signing.key"} {
+		assert.NotEqual(t, before.Data(name)[key], last.Data(name)[key], "the rotation of %s kept its key", name)
+	}
 }
 
 func TestRotationsThatTheFirstVersionEndedAreRemembered(t *testing.T) {
 	for name, ended := range map[string]sm.Phase{"done": sm.PhaseDone, "aborted": sm.PhaseAborted} {
-		u := openUpgradeSample(t, name)
+		u := openUpgradeSample(t, "first-version/"+name)
 		u.requireUnchanged(u.phase("spring", ended, phased()...))
 	}
-	retired, err := sm.Retired(openUpgradeSample(t, "done").generate().Secret("encryption"))
+	retired, err := sm.Retired(openUpgradeSample(t, "first-version/done").generate().Secret("encryption"))
 	require.NoError(t, err)
 	assert.Len(t, retired, 1)
 }
 
 func TestLossIsNoticedInAStoreOfTheFirstVersion(t *testing.T) {
 	for _, name := range []string{"ca", "signing", "ssh", "encryption", "seed"} {
-		u := openUpgradeSample(t, "trust")
+		u := openUpgradeSample(t, "first-version/trust")
 		u.remove(name)
 		_, err := u.try()
 		requireRootError(t, err, name, sm.ReasonLost)
+	}
+}
+
+func TestStoresOfFormat2OpenWholeAndGoOn(t *testing.T) {
+	for name, next := range map[string]sm.Rotation{
+		"adopted": {ID: "autumn", To: sm.PhaseTrust},
+		"switch":  {ID: "spring", To: sm.PhaseDone},
+		"done":    {ID: "autumn", To: sm.PhaseTrust},
+	} {
+		u := openUpgradeSample(t, "format-2/"+name)
+		before := u.open()
+		requireCompatible(t, before, u.phase(next.ID, next.To, phased()...), u.clock.Now())
 	}
 }
