@@ -21,7 +21,7 @@ type Adoption struct {
 	//	encryption key  encryption-config.yaml, or the result of Unencrypted
 	//	static tokens   static_tokens.csv
 	//	certificate     tls.crt and tls.key
-	//	kubeconfig      tls.crt and tls.key, and optionally server
+	//	kubeconfig      tls.crt and tls.key, or server, or both
 	//	basic auth      password
 	//	TLS-auth key    vpn.tlsauth
 	//

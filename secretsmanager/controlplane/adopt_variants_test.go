@@ -92,6 +92,7 @@ func TestAConfigByHandKeepsTheComponentsOnTheirOwnAPIServer(t *testing.T) {
 	n := runKubeadm(t, nodeOptions{cluster: "controlPlaneEndpoint: api.example.com:6443"})
 	before := n.faces(t)
 	require.Equal(t, "https://192.0.2.10:6443", before["scheduler.conf"].server)
+	n.put(t, "kubelet.conf", []byte(strings.ReplaceAll(joinedKubelet, "api.example.com:8443", "192.0.2.10:6443")))
 	config := controlplane.Config{Endpoint: "api.example.com:6443", NodeName: "node-1", Hosts: []string{"192.0.2.10"}, EtcdHosts: []string{"192.0.2.10"}}
 	adoptions, err := controlplane.FromKubeadm(config, n.fs(), secretsmanager.Unencrypted())
 	require.NoError(t, err)
@@ -213,6 +214,14 @@ func TestAdoptingFilesThatPointElsewhere(t *testing.T) {
 		require.NoError(t, os.Symlink("../vault/ca.key", n.path("pki/ca.key")))
 		_, _, err := n.read(t, secretsmanager.Unencrypted())
 		requireAdoptionRefused(t, err, "pki/ca.key is a symbolic link to ../vault/ca.key")
+	})
+
+	t.Run("a damaged leaf drops no name unseen", func(t *testing.T) {
+		n := original.copy(t)
+		n.put(t, "pki/apiserver.crt", n.get(t, "pki/apiserver.crt")[:200])
+		n.replace(t, "scheduler.conf", "kind: Config", "kind: CONFIG")
+		_, _, err := n.read(t, secretsmanager.Unencrypted())
+		requireAdoptionRefused(t, err, "pki/apiserver.crt is unreadable", "scheduler.conf is unreadable")
 	})
 
 	t.Run("a kubeconfig whose user is out of sight", func(t *testing.T) {

@@ -57,6 +57,30 @@ func TestNoWriteBreaksTheStaticPods(t *testing.T) {
 		n.write(t, trust)
 	})
 
+	t.Run("an API server that cannot reload the encryption key", func(t *testing.T) {
+		const manifest, file = "manifests/kube-apiserver.yaml", "/etc/kubernetes/encryption-config.yaml"
+		n := original.copy(t)
+		s := adopted(t, n)
+		n.addFlags(t, "kube-apiserver", encryptionFlag)
+		n.replace(t, manifest, "    volumeMounts:\n", "    volumeMounts:\n    - {name: one, mountPath: "+file+"}\n")
+		n.replace(t, manifest, "\n  volumes:\n", "\n  volumes:\n  - {name: one, hostPath: {path: "+file+"}}\n")
+		rollOut := func(result *secretsmanager.Result) controlplane.Rollout {
+			files, err := controlplane.FilesOf(s.config, result, "")
+			require.NoError(t, err)
+			rollout, err := files.Write(string(n))
+			require.NoError(t, err)
+			require.NoError(t, files.MarkRolledOut(string(n)))
+			return rollout
+		}
+		rollOut(s.generate(t))
+		trust := s.rotate(t, secretsmanager.PhaseTrust, controlplane.EncryptionKey)
+
+		reloading := n.copy(t)
+		reloading.addFlags(t, "kube-apiserver", "--encryption-provider-config-automatic-reload")
+		reloading.holdsBack(t, trust, "encryption-config.yaml", "mounted as a single file")
+		assert.Equal(t, []string{"kube-apiserver"}, rollOut(trust).Restart)
+	})
+
 	t.Run("the other roots need no change", func(t *testing.T) {
 		n := original.copy(t)
 		roots := []string{controlplane.EtcdCA, controlplane.FrontProxyCA, controlplane.ServiceAccountKey, controlplane.StaticTokens, controlplane.SSHKeyPair}

@@ -260,12 +260,17 @@ func (c *credential) ReadOffer(offer Offer, in *Situation) (Adoption, error) {
 		return readOneValue(offer, in, nothingToAdopt)
 	}
 	return readOneValue(offer, in, func(data record.Data) (oneValue, error) {
+		value := oneValue{data: record.Data{}, pending: Unchecked}
 		cert, key := data[dataLeafCert], data[dataLeafKey]
-		_, err := pki.LoadCertificate(cert, key)
-		value := oneValue{data: record.Data{dataLeafCert: cert, dataLeafKey: key}, pending: Unchecked}
-		if err == nil && c.config != nil && len(data[DataServer]) > 0 {
-			value.data[dataKeptServer], err = keptServer(c.config.Servers[0].Address, string(data[DataServer]))
+		if c.config != nil && len(data[DataServer]) > 0 {
+			kept, err := keptServer(c.config.Servers[0].Address, string(data[DataServer]))
+			value.data[dataKeptServer] = kept
+			if err != nil || len(cert)+len(key) == 0 {
+				return value, err
+			}
 		}
+		value.data[dataLeafCert], value.data[dataLeafKey] = cert, key
+		_, err := pki.LoadCertificate(cert, key)
 		return value, err
 	})
 }

@@ -1,6 +1,7 @@
 package adopt
 
 import (
+	"cmp"
 	"crypto/x509"
 	"fmt"
 	"maps"
@@ -21,8 +22,6 @@ type credential struct {
 	chain []*x509.Certificate
 	// server is empty for a certificate.
 	server kubeconfig.Server
-	// user is empty but for a kubeconfig.
-	user kubeconfig.User
 }
 
 // noteCertificate and noteKubeconfig pass over what is missing or damaged, since nobody can rely on it.
@@ -39,7 +38,7 @@ func (a *adopter) noteKubeconfig(secret, origin string, file []byte, remedy stri
 		return
 	}
 	server := kubeconfig.Server{Address: info.Server, TLSServerName: info.TLSServerName}
-	a.credentials = append(a.credentials, credential{origin, secret, machine.ChainIn(file), server, info.User})
+	a.credentials = append(a.credentials, credential{origin, secret, machine.ChainIn(file), server})
 	if len(info.CA) > 0 {
 		a.bundles = append(a.bundles, bundle{origin, info.CA, []string{declare.CA}, remedy})
 	}
@@ -140,16 +139,15 @@ func (a *adopter) checkAddress(c credential, next leaf) {
 // does so only while it has the kubeconfig, so the spec's address must work too: another kubeconfig
 // of the source must dial it.
 func (a *adopter) mayKeepAddress(c credential, next leaf) bool {
-	_, err := pki.LoadCertificate(c.user.CertPEM, c.user.KeyPEM)
-	return err == nil && declare.PerMachine(declare.RoleOf(c.secret)) && slices.ContainsFunc(a.credentials, func(other credential) bool {
+	return declare.PerMachine(declare.RoleOf(c.secret)) && slices.ContainsFunc(a.credentials, func(other credential) bool {
 		return other.server.Address != "" && sameAddress(other.server.Address, next.server.Address)
 	})
 }
 
-// carryAddresses adopts the kubeconfigs whose addresses the store is to keep.
+// carryAddresses adopts the addresses that the store is to keep.
 func (a *adopter) carryAddresses() {
 	for _, c := range a.keptAddresses {
-		f := foundLeaf(c.origin, c.user.CertPEM, c.user.KeyPEM)
+		f := cmp.Or(a.taken[c.secret], finding(c.origin, secretsmanager.Material{}))
 		f.Data[secretsmanager.DataServer] = []byte(c.server.Address)
 		a.offer(c.secret, f)
 	}

@@ -131,6 +131,8 @@ func (k kubeadmCluster) noteLeaves(machines []*kubeadmDir) {
 		for _, d := range k.holders(machines, secret) {
 			switch file := d.Peek(path); {
 			case file == nil:
+			case machine.ChainIn(file) == nil && inspect(file).Server == "":
+				k.refuse("%s is unreadable, so its successor may lack a user, a host or an address: repair it, or move it away", d.prefix+path)
 			case first != nil && faceOf(file) != faceOf(first.Peek(path)):
 				k.refuse("%s has another user, group or address than %s, and the set keeps only one: move one away", d.prefix+path, first.prefix+path)
 			default:

@@ -2,7 +2,6 @@ package machine
 
 import (
 	"fmt"
-	"io/fs"
 	"maps"
 	"slices"
 	"strings"
@@ -19,11 +18,7 @@ type contents map[string][]byte
 
 // fitForPods returns the files on which the static pods of dir can run, and an error if that is not
 // all of them. The clock starts rotations too, so holding everything back would let the leaves expire.
-func fitForPods(dir fs.FS, files []File) ([]File, error) {
-	pods, err := staticpod.Read(dir)
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", secretsmanager.ErrRefused, err)
-	}
+func fitForPods(pods *staticpod.Dir, files []File) ([]File, error) {
 	next := contents{}
 	for _, f := range files {
 		next[f.Path] = f.Data

@@ -90,6 +90,9 @@ func (c *manifestCheck) checkFile(file staticpod.File) {
 	if path != "" && !file.Mounted {
 		c.refuse(path, "%s: no volume of the pod holds that file, so mount its directory", file)
 	}
+	if path == EncryptionFile && file.Alone && reloadsEncryption(c.dir) && c.getsEncryptionKey() {
+		c.refuse(path, "%s is mounted as a single file, so the automatic reload would miss the new key: mount its directory", file)
+	}
 	if path != "" && signsWith(file.Flag, "cert") && len(c.nextKeys(path)) > 1 {
 		c.refuseBundleAsSigner(file, path)
 		return
@@ -247,11 +250,20 @@ func (c *manifestCheck) checkEncryptionIsRead() {
 	if !c.dir.Has(staticpod.APIServer) || flag.Value != "" {
 		return
 	}
-	before := KeysIn(c.dir.Peek(EncryptionFile))
-	isFirstWrite := len(before) == 0 && c.rotating[EncryptionFile] == ""
-	if !isFirstWrite && Lacks(before, c.nextKeys(EncryptionFile)) {
+	if c.getsEncryptionKey() {
 		c.refuse(EncryptionFile, "%s has no --%s, so the new key would encrypt nothing: %s", staticpod.Manifest(flag.Component), flag.Name, c.remedy(flag, EncryptionFile))
 	}
+}
+
+func (c *manifestCheck) getsEncryptionKey() bool {
+	before := KeysIn(c.dir.Peek(EncryptionFile))
+	isFirstWrite := len(before) == 0 && c.rotating[EncryptionFile] == ""
+	return !isFirstWrite && Lacks(before, c.nextKeys(EncryptionFile))
+}
+
+// reloadsEncryption reports whether the API server's manifest has it watch its encryption configuration.
+func reloadsEncryption(pods *staticpod.Dir) bool {
+	return pods.IsOn(staticpod.APIServer, encryptionFlag+"-automatic-reload")
 }
 
 func (c *manifestCheck) checkAllowedName(component, flag, role string) {

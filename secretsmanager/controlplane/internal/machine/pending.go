@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/planekeys/planekeys/secretsmanager/controlplane/internal/declare"
+	"github.com/planekeys/planekeys/secretsmanager/controlplane/internal/staticpod"
 )
 
 // rolloutFile has the Checksums of what was last rolled out from a directory.
@@ -134,7 +135,7 @@ func (c Checksums) Since(last Checksums) Rollout {
 // notePending records in dir which components will be behind once some files change, and returns
 // them. It forgets what they ran on: any of them may restart on the new files unseen, so going back
 // to the old ones before the rollout is marked must ask for a restart too.
-func (s *Set) notePending(dir string, changed []File) (Rollout, error) {
+func (s *Set) notePending(dir string, pods *staticpod.Dir, changed []File) (Rollout, error) {
 	last, err := readRolledOut(dir)
 	if err != nil {
 		return Rollout{}, err
@@ -150,6 +151,10 @@ func (s *Set) notePending(dir string, changed []File) (Rollout, error) {
 	for _, f := range changed {
 		for _, r := range s.readers[f.Path] {
 			last.set(r, "")
+		}
+		// Our own flags have the automatic reload, and a manifest may not.
+		if f.Path == EncryptionFile && pods.Has(staticpod.APIServer) && !reloadsEncryption(pods) {
+			last.set(reader{declare.APIServer, false}, "")
 		}
 	}
 	return s.Checksums.Since(last), writeRolledOut(dir, last)

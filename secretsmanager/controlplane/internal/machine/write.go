@@ -14,6 +14,7 @@ import (
 
 	"github.com/planekeys/planekeys/internal/atomicfile"
 	"github.com/planekeys/planekeys/secretsmanager"
+	"github.com/planekeys/planekeys/secretsmanager/controlplane/internal/staticpod"
 )
 
 // WriteKubeadm writes the whole layout of a set without Machines.
@@ -63,21 +64,22 @@ func (s *Set) Write(dir string) (Rollout, error) {
 	if err := s.owner.check(dir); err != nil {
 		return Rollout{}, err
 	}
-	files, heldBack := fitForPods(os.DirFS(dir), s.Files)
-	if len(files) == 0 {
-		return Rollout{}, heldBack
+	pods, err := staticpod.Read(os.DirFS(dir))
+	if err != nil {
+		return Rollout{}, fmt.Errorf("%w: %w", secretsmanager.ErrRefused, err)
 	}
+	files, refusal := fitForPods(pods, s.Files)
 	// What is pending and the versions go first, so that they are never behind the files.
 	var rollout Rollout
 	if s.Checksums != nil {
-		if rollout, err = s.notePending(dir, changedIn(dir, files)); err != nil {
+		if rollout, err = s.notePending(dir, pods, changedIn(dir, files)); err != nil {
 			return Rollout{}, err
 		}
 	}
 	if err := writeAll(dir, append([]File{{versionsFile, versions, public}}, files...)); err != nil {
 		return Rollout{}, err
 	}
-	return rollout, heldBack
+	return rollout, refusal
 }
 
 // withLeftovers adds the files that the machine does not need and has all the same, as one from

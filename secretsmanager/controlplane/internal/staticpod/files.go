@@ -16,6 +16,8 @@ type File struct {
 	Flag
 	// Mounted is false if no volume brings the file into the container.
 	Mounted bool
+	// Alone means that the volume is this one file, so the container never sees it replaced.
+	Alone bool
 	// HostPath is the path on the host.
 	HostPath string
 }
@@ -55,10 +57,10 @@ func (p pod) files() []File {
 func (p pod) file(flag Flag) File {
 	for parent := flag.Value; ; parent = path.Dir(parent) {
 		if hostPath, ok := p.mounts[parent]; ok {
-			return File{flag, true, path.Join(hostPath, strings.TrimPrefix(flag.Value, parent))}
+			return File{flag, true, parent == flag.Value, path.Join(hostPath, strings.TrimPrefix(flag.Value, parent))}
 		}
 		if parent == "/" {
-			return File{flag, false, flag.Value}
+			return File{flag, false, false, flag.Value}
 		}
 	}
 }

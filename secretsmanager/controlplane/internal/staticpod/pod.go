@@ -3,12 +3,14 @@
 package staticpod
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -170,6 +172,13 @@ func (d *Dir) Flag(component, name string) Flag {
 		}
 	}
 	return Flag{Component: component, Name: name}
+}
+
+// IsOn reports whether a switch is given, either with no value or as true.
+func (d *Dir) IsOn(component, name string) bool {
+	flag := d.Flag(component, name)
+	on, _ := strconv.ParseBool(cmp.Or(flag.Value, "true")) // the component exits on anything else
+	return on && slices.Contains(d.pods[component].flags, flag)
 }
 
 // List returns the entries of a flag that takes a list, and may be repeated.
