@@ -120,18 +120,25 @@ func (c *credential) cannotIssue(in *Situation, ca *pki.CA, why outcome.Verdict,
 	if !errors.Is(cause, errNoSigner) {
 		return fail(cause)
 	}
-	if cert := tolerated(in, ca); cert != nil && why.Reason == outcome.SpecChanged {
-		kept, err := c.assemble(in, ca, cert)
-		if err == nil {
-			kept.Pending = why.Detail
-		}
-		return stays(kept, err)
-	}
 	const cure = "have it issued elsewhere and pass it to Adopt, or supply the CA's key"
-	if own := in.Own; own != nil && own.Intact() && own.Due != 0 && in.Now.Unix() >= own.Due {
-		return fail(fmt.Errorf("%q %w before it expires at %s: %w; %s", in.Spec.Name, outcome.ErrDue, record.Timestamp(own.NotAfter), cause, cure))
+	cert, err := pki.LoadCertificate(in.Own.Get(dataLeafCert), in.Own.Get(dataLeafKey))
+	if err != nil || cert.Verify(ca.CertPEM(), in.Now) != nil {
+		return fail(fmt.Errorf("%w; %s", cause, cure))
 	}
-	return fail(fmt.Errorf("%w; %s", cause, cure))
+	facts := leafFacts(ca, cert)
+	neverMetSpec := why.Reason == outcome.SpecChanged && in.Own.Pending != ""
+	if !neverMetSpec && why.Reason != outcome.Due {
+		return fail(fmt.Errorf("%w; %s", cause, cure))
+	}
+	// It was adopted as it is, or is only due. It serves until it expires, and its ca.crt keeps up.
+	d := stays(c.assemble(in, ca, cert))
+	if d.Err == nil && neverMetSpec {
+		d.Content.Pending = why.Detail
+	}
+	if in.Now.Unix() >= facts.Due {
+		d.Warning = fmt.Errorf("%q %w before it expires at %s: %w; %s", in.Spec.Name, outcome.ErrDue, record.Timestamp(facts.NotAfter), cause, cure)
+	}
+	return d
 }
 
 func (c *credential) forecast(in *Situation) Decision {
@@ -166,18 +173,6 @@ func (c *credential) forecast(in *Situation) Decision {
 		d.Content = nil
 	}
 	return d
-}
-
-// tolerated returns the stored certificate if it was adopted, has never met its spec, and still works.
-func tolerated(in *Situation, ca *pki.CA) *pki.Certificate {
-	if in.Own == nil || in.Own.Pending == "" {
-		return nil
-	}
-	cert, err := pki.LoadCertificate(in.Own.Get(dataLeafCert), in.Own.Get(dataLeafKey))
-	if err != nil || cert.Verify(ca.CertPEM(), in.Now) != nil || in.Now.Unix() >= leafFacts(ca, cert).Due {
-		return nil
-	}
-	return cert
 }
 
 func reasonForMismatch(err error) outcome.Reason {
