@@ -221,3 +221,13 @@ func BenchmarkApplyUnchanged(b *testing.B) {
 		require.NoError(b, err)
 	}
 }
+
+func BenchmarkUnchangedPassOfAKeptManager(b *testing.B) {
+	eachSetup(b, func(b *testing.B, newStore func() sm.Store, specs []sm.Spec) {
+		m := benchManager(b, newStore(), specs...)
+		for b.Loop() {
+			_, err := m.Generate(b.Context(), specs...)
+			require.NoError(b, err)
+		}
+	})
+}

@@ -122,7 +122,7 @@ func TestNoValueOfTheManagerLogsASecret(t *testing.T) {
 		slog.New(slog.NewTextHandler(&out, nil)).Info("", "v", value)
 		funcr.New(func(_, args string) { out.WriteString(args) }, funcr.Options{}).Info("", "v", value)
 		fmt.Fprintf(&out, "%v %+v %#v %s %q %d", value, value, value, value, value, value)
-		decimal := strings.Trim(fmt.Sprint(secret[:8]), "[]")
+		decimal := strings.Trim(fmt.Sprintf("%d", secret[:8]), "[]")
 		for _, form := range []string{string(secret), base64.StdEncoding.EncodeToString(secret), decimal, strings.ReplaceAll(decimal, " ", ",")} {
 			assert.NotContains(t, out.String(), form, "%T", value)
 		}

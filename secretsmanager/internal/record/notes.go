@@ -10,8 +10,8 @@ import (
 
 // The record of roots has this kind, and its name is this prefix and the set's identity.
 const (
-	RootsKind   Kind = "roots"
-	RootsPrefix      = "planekeys-roots."
+	RootsKind   Kind   = "roots"
+	RootsPrefix string = "planekeys-roots."
 )
 
 // SetAnnotation repeats the set's ID on the record of roots, since the first version drops it from every state that it writes.

@@ -83,7 +83,7 @@ func Read(secret *corev1.Secret, catalog Catalog) *Record {
 		return &Record{Secret: &corev1.Secret{}, Untouchable: fmt.Errorf("the Secret is nil: %w", outcome.ErrNotFound)}
 	}
 	r := &Record{Secret: secret}
-	if err := json.Unmarshal(secret.Data[StateKey], &r.State); err != nil || !r.HasState() || r.Version.Lineage == "" {
+	if err := decodeState(secret.Data[StateKey], &r.State); err != nil || !r.HasState() || r.Version.Lineage == "" {
 		return withoutState(secret)
 	}
 	known, root := catalog(r.Kind)

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	jsoniter "github.com/json-iterator/go"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -59,6 +60,12 @@ type State struct {
 	Spec string `json:"spec,omitempty"`
 	Facts
 	SetFacts
+}
+
+// decodeState is most of what an unchanged pass does, so it takes the faster of the two JSON libraries
+// that every Kubernetes client links.
+func decodeState(data []byte, s *State) error {
+	return jsoniter.ConfigCompatibleWithStandardLibrary.Unmarshal(data, s)
 }
 
 // Facts is the part of the state that a kind fills in. None of it depends on the time of the pass,
