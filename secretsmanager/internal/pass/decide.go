@@ -11,45 +11,6 @@ import (
 	"github.com/planekeys/planekeys/secretsmanager/internal/record"
 )
 
-// decide gives every task a decision. It is a pure function of the specs, the survey and the time.
-// A decision is kept from the last round unless something that it rests on has changed.
-func (p *pass) decide() {
-	now := setState{rootsChanges: p.set.Roots.Changes, stamp: p.survey.Stamp(), incomplete: p.survey.Incomplete()}
-	setChanged := now != p.decidedIn
-	p.decidedIn = now
-	redone := map[*task]bool{}
-	for _, t := range p.order {
-		if t.decision != nil {
-			inputRedone := slices.ContainsFunc(t.inputs, func(input *task) bool { return redone[input] })
-			if !inputRedone && !p.isOutdated(t, setChanged) {
-				continue
-			}
-			redone[t] = true
-		}
-		t.witnesses, t.decidedAt = p.survey.Witnesses(t.Entry), t.Changes
-		t.decision = new(p.decideOne(t))
-	}
-}
-
-// setState is what decisions take from the set as a whole.
-type setState struct {
-	rootsChanges int
-	stamp        record.Version
-	incomplete   bool
-}
-
-func (p *pass) isOutdated(t *task, setChanged bool) bool {
-	switch {
-	case t.decidedAt != t.Changes:
-		return true
-	case !slices.Equal(t.witnesses, p.survey.Witnesses(t.Entry)) || p.survey.Unconfirmed(t.Entry) != nil:
-		return true
-	case t.decision.Err != nil && !t.decision.blocked:
-		return t.isRoot() || setChanged // A root's judgement rests on all other records.
-	}
-	return setChanged && (p.isNotable(t) || t.decision.next != nil)
-}
-
 func (t *task) isRoot() bool {
 	return (t.spec != nil && t.spec.Root) || (t.Record != nil && t.Record.Root)
 }
@@ -72,16 +33,14 @@ func (p *pass) decideOne(t *task) decision {
 		return blockedBy(t.inputs[i])
 	}
 
-	isForecast := t.gatherInputs()
-	var d decision
-	if t.situation.Coming != nil {
-		d = p.forecast(t)
-	} else {
-		d = p.decideContent(t)
+	t.gatherInputs()
+	switch {
+	case t.situation.Coming == nil:
+		return p.withoutNeedlessWrite(t, p.decideContent(t))
+	case p.needsNoForecast(t):
+		return decided(outcome.Verdict{Action: outcome.Update, Reason: outcome.InputChanged})
 	}
-	d = p.withoutNeedlessWrite(t, d)
-	d.isForecast = isForecast
-	return d
+	return p.withoutNeedlessWrite(t, p.forecast(t))
 }
 
 func blockedBy(input *task) decision {
@@ -90,15 +49,13 @@ func blockedBy(input *task) decision {
 	return d
 }
 
-// gatherInputs puts the inputs into the situation, as they will be if that is known. It reports
-// whether any of them is still to be written.
-func (t *task) gatherInputs() (pending bool) {
+// gatherInputs puts the inputs into the situation, as they will be if that is known.
+func (t *task) gatherInputs() {
 	in := t.situation
 	in.Inputs = make([]*record.Record, len(t.inputs))
 	for i, input := range t.inputs {
 		d := input.decision
 		in.Inputs[i] = cmp.Or(d.next, input.Record)
-		pending = pending || d.Writes()
 		if !d.Writes() || d.next != nil {
 			continue
 		}
@@ -110,7 +67,6 @@ func (t *task) gatherInputs() (pending bool) {
 			in.Inputs[i], in.Coming[i].NewSigner = d.SignsLike, d.SignsLike == nil
 		}
 	}
-	return pending
 }
 
 // obstacle returns the error that forbids any write to a secret with a spec.
@@ -217,47 +173,4 @@ func (p *pass) mustStartOver(t *task) (outcome.Verdict, bool) {
 		return outcome.Because(outcome.Renew, outcome.Replaced, "one of another lineage was put in its place"), true
 	}
 	return outcome.Verdict{}, false
-}
-
-// forecast says what will happen to a secret once its coming inputs have their new content.
-func (p *pass) forecast(t *task) decision {
-	why, startsOver := p.mustStartOver(t)
-	t.prepare(startsOver)
-	d := decision{Decision: t.spec.Forecast(t.situation)}
-	if startsOver {
-		if !errors.Is(d.Err, outcome.ErrRefused) {
-			d = decision{Decision: kinds.Decision{TakesKey: t.spec.Key != "", SignsLike: d.SignsLike}}
-		}
-		return p.withLineage(t, d, why, true)
-	}
-	unknownChange := outcome.Verdict{Action: outcome.Update, Reason: outcome.SpecChanged}
-	if d.Content != nil && slices.Contains(t.situation.Inputs, nil) {
-		if data := d.Content.Data; record.Sum(data, data.Keys()) == t.Record.Sum {
-			unknownChange.Reason = outcome.Metadata
-		}
-		d.Content = nil // No record can be built on an input that is yet to be made.
-	}
-	if d.Action != "" && d.Content == nil {
-		return d
-	}
-
-	hasVerdict := d.Action != ""
-	if d.Content != nil {
-		d = conclude(p.writerFor(t), p.withLineage(t, d, why, false), t.situation, t.Record, p.survey.Stamp())
-	} else if d.Verdict = unknownChange; !t.Record.Intact() {
-		d.Verdict = repaired()
-	}
-	if hasVerdict || d.Err != nil || d.Action == outcome.Repair {
-		return d
-	}
-	for i, input := range t.inputs {
-		if _, madeFromIt := t.Record.Inputs[input.Name]; madeFromIt && t.situation.Coming[i] != nil {
-			d.Verdict = follows(input.Name)
-			if d.Content != nil {
-				d.next = cmp.Or(d.next, t.Record)
-			}
-			break
-		}
-	}
-	return d
 }

@@ -25,6 +25,8 @@ type keyPool struct {
 	workers parallel.Group
 }
 
+func hasSlowKey(spec *kinds.Spec) bool { return strings.HasPrefix(string(spec.Key), "rsa") }
+
 // prefetch starts on the keys that the decisions call for. Only its first call does anything.
 func (k *keyPool) prefetch(tasks []*task) {
 	if k.keys != nil {
@@ -33,7 +35,7 @@ func (k *keyPool) prefetch(tasks []*task) {
 	k.keys = map[string]func() (crypto.Signer, error){}
 	var specs []*kinds.Spec
 	for _, t := range tasks {
-		if t.decision.TakesKey && strings.HasPrefix(string(t.spec.Key), "rsa") {
+		if t.decision.TakesKey && hasSlowKey(t.spec) {
 			specs = append(specs, t.spec)
 		}
 	}

@@ -63,6 +63,9 @@ type task struct {
 	decision  *decision
 	// decidedAt is the entry's count of changes when the decision was made.
 	decidedAt int
+	// offer is what dependants take from the decision, and offeredIn the round in which that last changed.
+	offer     offer
+	offeredIn int
 
 	progress
 }
@@ -103,6 +106,7 @@ type pass struct {
 	ownRoots *record.Record
 	// held is the error for a request that the gate holds.
 	held      error
+	rounds    int
 	decidedIn setState
 }
 
@@ -123,7 +127,7 @@ func Run(ctx context.Context, config *Config, job Job) (*Report, error) {
 	if err := p.readFirst(ctx); err != nil {
 		return nil, err
 	}
-	for range maxRounds {
+	for p.rounds = 1; p.rounds <= maxRounds; p.rounds++ {
 		finished, err := p.round(ctx)
 		if err != nil {
 			return nil, err

@@ -30,11 +30,22 @@ func (p *pass) readAll(ctx context.Context) error {
 	return err
 }
 
-// mustReadAll reports whether a request calls for anything. It then takes nothing from the list.
+// mustReadAll reports whether the list shows a dependant behind a rotation that would advance. Only
+// live reads can tell whether it really is.
 func (p *pass) mustReadAll() bool {
-	return !p.allRead && slices.ContainsFunc(p.order, func(t *task) bool {
-		return t.request != nil && (t.decision.Action != outcome.Keep || t.decision.Advances)
-	})
+	var dependants map[string][]*set.Entry
+	for _, t := range p.order {
+		if p.allRead || (!t.decision.Advances && t.decision.Awaits == "") {
+			continue
+		}
+		if dependants == nil {
+			dependants = p.dependants()
+		}
+		if len(p.lagging(t.Entry, dependants)) > 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // nextReads returns the next entries to read live. Whatever is not simply kept must have been read
@@ -57,6 +68,8 @@ func (p *pass) nextReads(unnoted []*task) []*set.Entry {
 				// An empty list may be stale, and the record of roots may be lost.
 				reads.Once(t.Entry)
 			}
+		case p.onlyFollows(t):
+			p.confirmInputs(t, &reads)
 		default:
 			p.confirm(t, &reads)
 		}
@@ -75,9 +88,36 @@ func (p *pass) confirm(t *task, reads *set.Reads) {
 	p.survey.Prove(t.Entry, t.spec == nil || p.isNotable(t), reads)
 	for _, input := range t.inputs {
 		reads.InOrder(t.Entry, input.Entry)
+	}
+	p.confirmInputs(t, reads)
+}
+
+// confirmInputs sees to it that nothing is made from an input that only a stale list shows to be sound.
+func (p *pass) confirmInputs(t *task, reads *set.Reads) {
+	for _, input := range t.inputs {
 		if p.isNotable(input) && !p.isNew {
-			// Nothing is made from a root that only a stale list shows to be sound.
 			reads.InOrder(p.set.Roots, input.Entry)
+		} else if input.decision.leavesAlone() {
+			reads.Once(input.Entry)
 		}
 	}
+}
+
+// onlyFollows reports whether a task is written only because this pass changes one of its inputs, and
+// the list has it made from that input's last version. It then needs no read of its own, since the
+// compare-and-swap finds out if the list was stale. That halves the store calls of a rotation.
+func (p *pass) onlyFollows(t *task) bool {
+	if p.job.Dry || t.spec == nil || t.Record == nil || t.request != nil || t.decision.Err != nil {
+		return false
+	}
+	if p.isNotable(t) || len(t.witnesses) > 0 || !t.Record.Intact() {
+		return false
+	}
+	return slices.ContainsFunc(t.inputs, func(input *task) bool {
+		last := input.before
+		if input.done == nil && input.decision.Writes() {
+			last = input.Record
+		}
+		return last != nil && t.Record.Inputs[input.Name] == last.Version
+	})
 }
