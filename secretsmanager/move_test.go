@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	sm "github.com/planekeys/planekeys/secretsmanager"
+	"github.com/planekeys/planekeys/secretsmanager/storetest"
 )
 
 // tunnel has two ends that verify each other, and a third party that verifies them by a bundle.
@@ -164,4 +165,52 @@ func TestAbsorbingCATrustsTheOtherWhileLeavesMove(t *testing.T) {
 		requireNeighbours(t, epoch(), last, next, "new-bundle")
 	}
 	assert.Equal(t, own, next.Data("new-bundle"))
+}
+
+func TestNothingSkipsThePhasesWhileTheCAInUseHasAFault(t *testing.T) {
+	_, other := generated(t, sm.CASpec{Name: "old"})
+	leaf := sm.CertificateSpec{Name: "client", CA: "old", CommonName: "client"}
+	for fault, harm := range map[string]func(*rig){
+		"lost":     func(r *rig) { r.remove("old") },
+		"replaced": func(r *rig) { r.overwrite("old", other.Secret("old")) },
+		"outage": func(r *rig) {
+			r.store.SetHook(func(call storetest.Call) storetest.Fault {
+				if call.Name == "old" {
+					return storetest.Fail
+				}
+				return storetest.NoFault
+			})
+		},
+	} {
+		for way, next := range map[string]sm.CASpec{"move": {Name: "new"}, "split": {Name: "new", SplitFrom: "old"}} {
+			t.Run(fault+"/"+way, func(t *testing.T) {
+				r, first, backup := backedUp(t, sm.CASpec{Name: "old"}, leaf)
+				moved := leaf
+				moved.CA = "new"
+				r.specs = []sm.Spec{next, moved}
+				harm(r)
+				_, err := r.try()
+				require.Error(t, err)
+
+				r.store.SetHook(nil)
+				_, err = r.restore(backup)
+				require.NoError(t, err)
+				assert.Equal(t, first.Data("client")["tls.crt"], r.generate().Data("client")["tls.crt"])
+			})
+		}
+	}
+}
+
+func TestLeafLeavesALostCAOnceThatIsAbandoned(t *testing.T) {
+	leaf := sm.CertificateSpec{Name: "client", CA: "old", CommonName: "client"}
+	r, _ := generated(t, sm.CASpec{Name: "old"}, leaf)
+	r.remove("old")
+	leaf.CA = "new"
+	r.specs = []sm.Spec{sm.CASpec{Name: "new"}, leaf}
+	_, err := r.try()
+	requireRootError(t, err, "old", sm.ReasonLost)
+	_, err = r.manager().Abandon(t.Context(), "old")
+	require.NoError(t, err)
+	res := r.generate()
+	require.NoError(t, verifies(res.Data("client"), res.Data("new-bundle")["ca.crt"], r.clock.Now()))
 }

@@ -12,16 +12,18 @@ import (
 type Stored interface {
 	// Record returns the set's own record of a name, or nil.
 	Record(name string) *record.Record
-	// Sound reports whether a stored secret may be used.
-	Sound(name string) bool
+	// IsFaultyRoot reports whether the set has or remembers a root of that name which cannot be used now.
+	IsFaultyRoot(name string) bool
 	HasDependants(name string) bool
 	// Dependants returns the readable records that were made from a secret.
 	Dependants(name string) []*record.Record
 }
 
-func isSoundCA(name string, stored Stored) bool {
-	r := stored.Record(name)
-	return r != nil && r.Kind == KindCA && stored.Sound(name)
+// mayBeInUse reports whether consumers may rely on a CA. One that is lost or out of reach counts, and
+// so holds up what moves away from it: going on without it would skip the phases.
+func mayBeInUse(ca string, stored Stored) bool {
+	r := stored.Record(ca)
+	return (r != nil && r.Kind == KindCA) || stored.IsFaultyRoot(ca)
 }
 
 // bridging is one call of Bridge.
@@ -99,7 +101,8 @@ func (b *bridging) addAbsorbed() {
 			continue
 		}
 		for _, ca := range logic.authority.absorbs {
-			if isSoundCA(ca, b) && (slices.ContainsFunc(b.Dependants(ca), isLeaf) || b.wasMadeFrom(spec, ca)) {
+			hasHolders := slices.ContainsFunc(b.Dependants(ca), isLeaf) || b.wasMadeFrom(spec, ca)
+			if hasHolders && mayBeInUse(ca, b) {
 				b.leaving[ca] = true
 			}
 		}

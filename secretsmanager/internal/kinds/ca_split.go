@@ -33,7 +33,7 @@ func (a *authority) lenderOf(name string, b *bridging) string {
 
 func storedLender(r *record.Record, stored Stored, roles ...record.Role) string {
 	for _, g := range r.Generations {
-		if g.Lender != "" && slices.Contains(roles, g.Role) && isSoundCA(g.Lender, stored) {
+		if g.Lender != "" && slices.Contains(roles, g.Role) && mayBeInUse(g.Lender, stored) {
 			return g.Lender
 		}
 	}
@@ -53,9 +53,12 @@ func (b *bridging) signingLenderOf(name string) string {
 	return ""
 }
 
-// ifInUse returns the name of a CA that others may rely on, and "" for one that is new or unsound.
+// ifInUse returns the name of a CA that others may rely on, and "" for one that is new or absent.
 func (b *bridging) ifInUse(ca string) string {
-	if !isSoundCA(ca, b) {
+	switch {
+	case b.IsFaultyRoot(ca):
+		return ca
+	case !mayBeInUse(ca, b):
 		return ""
 	}
 	adopted := slices.ContainsFunc(b.Record(ca).Generations, func(g record.Generation) bool { return g.Lifetime != 0 })

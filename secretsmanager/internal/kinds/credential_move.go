@@ -37,7 +37,10 @@ func (c *credential) formerSigner(spec *Spec, b *bridging) Need {
 	if !knowsWanted || (own.Issuer != "" && own.Issuer != wanted) {
 		former = b.signerOf(own, wanted)
 	}
-	if former == "" || former == wanted || !isSoundCA(former, b) || b.now >= b.Record(former).NotAfter {
+	if former == "" || former == wanted || !mayBeInUse(former, b) {
+		return Need{}
+	}
+	if !b.IsFaultyRoot(former) && b.Record(former).Expired(b.now) {
 		return Need{}
 	}
 	return Need{Field: fieldFormerCA, Name: former, Signs: true}
@@ -56,15 +59,21 @@ func (b *bridging) signerOf(own *record.Record, wanted string) string {
 	if signs(wanted) || signs(b.lenders[wanted]) {
 		return ""
 	}
-	for _, name := range slices.Sorted(maps.Keys(own.Inputs)) {
-		r := b.Record(name)
-		if name != wanted && r != nil && (name == own.Issuer || own.Issuer == "" && bundleAccepts(r, certs[0])) {
-			// A lender's leaf that is one rotation behind is issued again like any other.
-			if name == b.lenders[wanted] {
-				return ""
-			}
-			return name
+	mayHaveSigned := func(name string) bool {
+		if own.Issuer != "" {
+			return name == own.Issuer
 		}
+		return bundleAccepts(b.Record(name), certs[0]) || b.IsFaultyRoot(name)
+	}
+	for _, name := range slices.Sorted(maps.Keys(own.Inputs)) {
+		if name == wanted || !mayHaveSigned(name) {
+			continue
+		}
+		// A lender's leaf that is one rotation behind is issued again like any other.
+		if name == b.lenders[wanted] {
+			return ""
+		}
+		return name
 	}
 	return ""
 }
@@ -118,7 +127,7 @@ func (c *credential) decideMove(in *Situation) Decision {
 func (c *credential) forecastMove(in *Situation) Decision {
 	var former *pki.CA
 	if !in.coming(fieldFormerCA).changesSigner() {
-		former, _ = SignerOf(in.input(fieldFormerCA), in.Signers) // Only a sound CA counts as a former one.
+		former, _ = SignerOf(in.input(fieldFormerCA), in.Signers) // A fault of the former CA has held this spec up already.
 	}
 	unasked := *in
 	unasked.Request = nil

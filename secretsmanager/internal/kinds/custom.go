@@ -137,9 +137,10 @@ func (k custom) examine(in *Situation, input CustomInput, made record.Facts) (*o
 			return new(outcome.Because(outcome.Renew, outcome.Damaged, "%v", err)), nil
 		}
 	}
+	otherValidity := k.Validity != 0 && own.NotAfter-own.Issued != int64(k.Validity/time.Second)
 	switch {
 	case k.Root || own.Params == "":
-	case own.Params != k.params || k.Validity != 0 && own.NotAfter-own.Issued != int64(k.Validity/time.Second):
+	case own.Params != k.params || otherValidity:
 		return &outcome.Verdict{Action: outcome.Renew, Reason: outcome.SpecChanged}, nil
 	case own.Due != 0 && in.Now.Unix() >= own.Due:
 		return new(outcome.Because(outcome.Renew, outcome.Due, "it was due at %s", record.Timestamp(own.Due))), nil

@@ -102,7 +102,8 @@ func (k encryption) newConfig(ring *keyring[encryptionconfig.Config]) encryption
 		if old := ring.Current(); old != nil && slices.ContainsFunc(old.Payload.Entries, encrypts) {
 			config.Entries = slices.Clone(old.Payload.Entries)
 			for i, entry := range config.Entries {
-				if config.Entries[i].Providers = entry.Providers[:1]; encrypts(entry) {
+				config.Entries[i].Providers = entry.Providers[:1]
+				if encrypts(entry) {
 					config.Entries[i].Providers = providers
 				}
 			}

@@ -164,7 +164,10 @@ func (r rotating[P]) offered(in *Situation) (*generation[P], error) {
 // offersAnotherKey reports whether the request brings a successor that is not the rotation's new key.
 func (r rotating[P]) offersAnotherKey(k *keyring[P], in *Situation) bool {
 	g, err := r.offered(in)
-	return err != nil || g != nil && !g.SameKey(k.Newest())
+	if err != nil {
+		return true
+	}
+	return g != nil && !g.SameKey(k.Newest())
 }
 
 // successor returns the generation that the request brings, or nil if we are to make one.

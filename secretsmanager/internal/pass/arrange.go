@@ -1,7 +1,6 @@
 package pass
 
 import (
-	"errors"
 	"slices"
 
 	"github.com/planekeys/planekeys/secretsmanager/internal/kinds"
@@ -90,10 +89,9 @@ func (s storedSet) Record(name string) *record.Record {
 	return e.Record
 }
 
-// Sound also counts a root whose data was altered, since its own decision says whether that is harmless.
-func (s storedSet) Sound(name string) bool {
-	err := s.survey.Judge(s.survey.Lookup(name))
-	return err == nil || errors.Is(err, record.ErrAltered)
+func (s storedSet) IsFaultyRoot(name string) bool {
+	e := s.survey.Lookup(name)
+	return e != nil && s.survey.MayBeRoot(e) && s.survey.JudgeRoot(e) != nil
 }
 
 func (s storedSet) HasDependants(name string) bool { return s.survey.HasDependants(name) }

@@ -80,11 +80,10 @@ func (p *pass) obstacle(t *task) error {
 	if err != nil && !kindMayRepair {
 		return err
 	}
-	changesKind := storedAsRoot
-	if r := t.Record; t.spec.Root {
-		changesKind = r != nil && r.HasState() && (!r.Root || r.Kind != t.spec.Kind)
-	}
-	if changesKind {
+	r := t.Record
+	storedOtherwise := r != nil && r.HasState() && (!r.Root || r.Kind != t.spec.Kind)
+	stopsBeingRoot := storedAsRoot && !t.spec.Root
+	if stopsBeingRoot || (t.spec.Root && storedOtherwise) {
 		return outcome.Refusal(t.Name, "a root never changes its kind, and this is not stored as a %s; use another name, or delete it with Cleanup", t.spec.Kind)
 	}
 	return nil

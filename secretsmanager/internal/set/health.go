@@ -137,6 +137,9 @@ func (v *Survey) dependantsKnowAnother(e *Entry) bool {
 	return another
 }
 
+// isStrangeCredential reports whether an entry is a stranger that is made from nothing else.
+func (v *Survey) isStrangeCredential(e *Entry) bool { return len(v.Inputs(e)) == 0 && v.IsStranger(e) }
+
 // Unconfirmed returns the error of a witness that could not be read live.
 func (v *Survey) Unconfirmed(e *Entry) error {
 	for _, witness := range v.witnesses[e] {
@@ -171,7 +174,7 @@ func (v *Survey) Judge(e *Entry) error {
 		return e.Unreadable
 	case r == nil:
 		return fmt.Errorf("%q: %w", e.Name, outcome.ErrNotFound)
-	case r.HasState() && (len(v.witnesses[e]) > 0 || (len(r.Inputs) == 0 && v.IsStranger(e))):
+	case r.HasState() && (len(v.witnesses[e]) > 0 || v.isStrangeCredential(e)):
 		return &outcome.UnreadableError{Name: e.Name, Err: errors.New("an older version or another set's was put in its place; Generate makes it anew")}
 	}
 	return e.Record.CheckData()

@@ -101,7 +101,8 @@ func (s *Set) Confirm(ctx context.Context, among func(*Entry) bool) *Survey {
 			if among != nil && !among(e) {
 				continue
 			}
-			if len(v.witnesses[e]) > 0 || ((v.IsRoot(e) || len(s.Inputs(e)) == 0) && v.IsStranger(e)) {
+			isReplacedRoot := v.IsRoot(e) && v.IsStranger(e)
+			if len(v.witnesses[e]) > 0 || isReplacedRoot || v.isStrangeCredential(e) {
 				v.Prove(e, true, &reads)
 			}
 		}
