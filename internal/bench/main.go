@@ -38,12 +38,14 @@ type row struct {
 
 func allRows() []row {
 	return []row{
-		{"cached", "Unchanged pass, cached reads (CPU)", 40, 30, cachedPass},
-		{"unchanged", "Unchanged pass, API server", 15, 30, unchangedPass},
-		{"first", "First pass, each side's defaults", 50, 10, firstPassWithDefaults},
-		{"first-rsa", "First pass, same RSA sizes", 1.7, 14, firstPassWithRSA},
-		{"zones", "Zone match among 1,000 zones", 100, 10, zoneMatch},
-		{"vpn", "Serialise the VPN objects", 2, 10, serialiseVPN},
+		{"cached", "Unchanged pass, cached reads (CPU)", 50, 30, cachedPass},
+		{"kept", "The same with a manager that is kept (CPU)", 110, 30, keptPass},
+		{"unchanged", "Unchanged pass, API server", 17, 30, unchangedPass},
+		{"first", "First pass, each side's defaults", 65, 10, firstPassWithDefaults},
+		{"first-rsa", "First pass, same RSA sizes", 1.8, 14, firstPassWithRSA},
+		{"rotate", "Rotate five CAs, each side's defaults", 20, 6, rotation},
+		{"zones", "Zone match among 1,000 zones", 300, 10, zoneMatch},
+		{"vpn", "Serialise the VPN objects", 100, 10, serialiseVPN},
 		{"kubeadm", "kubeadm's certificates and kubeconfigs", 0, 10, kubeadmPhases},
 	}
 }

@@ -3,10 +3,13 @@ package main
 import (
 	"fmt"
 	"runtime"
+	"strconv"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/planekeys/planekeys/secretsmanager"
 	"github.com/planekeys/planekeys/secretsmanager/kubestore"
 )
 
@@ -37,6 +40,28 @@ func cachedPass(b *bench, runs int) outcome {
 	}
 }
 
+// keptPass lets us keep the manager. Gardener's lists the store when it is made, so each pass needs a new one.
+func keptPass(b *bench, runs int) outcome {
+	peer, cache := b.cached()
+	s := b.settled()
+	store, err := kubestore.New(s.ours, s.ourSet, cache)
+	require.NoError(b, err)
+	manager, err := secretsmanager.New(store)
+	require.NoError(b, err)
+	sides := b.measure(runs,
+		side{label: "Gardener", work: func() error { return peerPass(b.Context(), peer, s.peerSet) }},
+		side{label: "planekeys", work: func() error {
+			_, err := manager.Generate(b.Context(), ourSpecs(b.peerSizes)...)
+			return err
+		}},
+	)
+	require.Zero(b, sides[1].mean(requests), "planekeys read past the cache")
+	return outcome{
+		sides: sides, time: cpu, count: allocations, unit: "allocations",
+		note: "As the last row, but planekeys keeps its manager. Gardener's cannot be kept, since it reads the store when it is made.",
+	}
+}
+
 func unchangedPass(b *bench, runs int) outcome {
 	sides := b.unchanged(runs, b.settled().peer)
 	return outcome{
@@ -61,9 +86,9 @@ func firstPassWithDefaults(b *bench, runs int) outcome {
 	sides, peerStored, ourStored := b.firstPass(runs, 4, keySizes{})
 	return outcome{
 		sides: sides, time: wall, count: requests, unit: "requests", cause: "other algorithms, " + cores(),
-		also: "1 write a Secret", alsoHolds: sides[1].mean(writes) <= ourStored,
+		also: "1 write a Secret, 2 for the record of roots", alsoHolds: sides[1].mean(writes) <= ourStored+1,
 		note: fmt.Sprintf("Gardener: RSA-3072, RSA-4096 for the service-account and SSH keys, bcrypt cost 10; %.4g writes for %.0f Secrets "+
-			"(30 and its bundles). planekeys: P-256, RSA-2048, Ed25519, bcrypt cost 5; %.4g writes for %.0f Secrets (30, its bundles and its ledger).",
+			"(30 and its bundles). planekeys: P-256, RSA-2048, Ed25519, bcrypt cost 5; %.4g writes for %.0f Secrets (30, its bundles and its record of roots).",
 			sides[0].mean(writes), peerStored, sides[1].mean(writes), ourStored),
 	}
 }
@@ -74,6 +99,31 @@ func firstPassWithRSA(b *bench, runs int) outcome {
 		sides: sides, time: wall, cause: cores(),
 		note: fmt.Sprintf("Both wait for the same RSA key generation, and Gardener makes one key at a time. CPU time is %s against %s.",
 			seconds(sides[0].mean(cpu)), seconds(sides[1].mean(cpu))),
+	}
+}
+
+func rotation(b *bench, runs int) outcome {
+	s := b.apiServer()
+	peerSet, ourSet := s.Namespace(b), s.Namespace(b)
+	require.NoError(b, peerPass(b.Context(), s.peer, peerSet))
+	require.NoError(b, b.ourPass(ourSet, keySizes{}))
+	store, err := kubestore.New(s.ours, ourSet)
+	require.NoError(b, err)
+
+	round, start := 0, time.Now()
+	next := func() { round++ }
+	sides := b.measure(runs,
+		side{label: "Gardener", prepare: next, work: func() error {
+			return peerRotation(b.Context(), s.peer, peerSet, start.Add(time.Duration(round)*time.Second))
+		}},
+		side{label: "planekeys", prepare: next, extra: 4, work: func() error { return ourRotation(b.Context(), store, strconv.Itoa(round)) }},
+	)
+	for _, one := range sides {
+		require.Greater(b, one.mean(writes), float64(len(authorities())+len(leaves())), "%s did not rotate", one.label)
+	}
+	return outcome{
+		sides: sides, time: wall, count: requests, unit: "requests", cause: "other algorithms, " + cores(),
+		note: "Gardener has two phases and RSA-3072 keys. planekeys has three, cross-signs, and has P-256 keys.",
 	}
 }
 

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"net"
+	"time"
 
 	secretsutils "github.com/gardener/gardener/pkg/utils/secrets"
 	gardener "github.com/gardener/gardener/pkg/utils/secrets/manager"
@@ -16,7 +17,8 @@ import (
 
 // The work is a control plane of 30 secrets: 5 CAs, 15 certificates, 5 kubeconfigs, a
 // service-account key, an SSH key, static tokens, a password and an encryption key. Like an
-// operator, each side declares it anew and makes a new manager in every pass. Neither cleans up.
+// operator, each side declares it anew and makes a new manager in every pass, unless a row says
+// otherwise. Neither cleans up in a pass.
 
 func authorities() []string {
 	return []string{"ca", "ca-etcd", "ca-front-proxy", "ca-kubelet", "ca-metrics-server"}
@@ -59,7 +61,7 @@ func kubeconfigs() []string {
 // keySizes are the algorithms for certificates and for bare key pairs. The zero value is our defaults.
 type keySizes struct{ certificates, pairs pki.KeyAlgorithm }
 
-func ourPass(ctx context.Context, store secretsmanager.Store, sizes keySizes) error {
+func ourSpecs(sizes keySizes) []secretsmanager.Spec {
 	specs := []secretsmanager.Spec{
 		secretsmanager.SigningKeySpec{Name: "service-account-key", Key: sizes.pairs},
 		secretsmanager.SSHKeySpec{Name: "ssh-keypair", Key: sizes.pairs},
@@ -80,16 +82,61 @@ func ourPass(ctx context.Context, store secretsmanager.Store, sizes keySizes) er
 			Name: name, CA: "ca", Server: "kube-apiserver", CommonName: "system:" + name, Key: sizes.certificates,
 		})
 	}
+	return specs
+}
+
+func ourPass(ctx context.Context, store secretsmanager.Store, sizes keySizes) error {
 	manager, err := secretsmanager.New(store)
 	if err == nil {
-		_, err = manager.Generate(ctx, specs...)
+		_, err = manager.Generate(ctx, ourSpecs(sizes)...)
 	}
 	return err
 }
 
-// peerPass uses the options that Gardener gives the same secrets.
+// ourRotation takes every CA through the three phases.
+func ourRotation(ctx context.Context, store secretsmanager.Store, id string) error {
+	for _, to := range []secretsmanager.Phase{secretsmanager.PhaseTrust, secretsmanager.PhaseSwitch, secretsmanager.PhaseDone} {
+		manager, err := secretsmanager.New(store)
+		if err == nil {
+			_, err = manager.Rotate(ctx, secretsmanager.Rotation{ID: id, Names: authorities(), To: to}, ourSpecs(keySizes{})...)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func peerPass(ctx context.Context, c client.Client, namespace string) error {
 	manager, err := gardener.New(ctx, logr.Discard(), clock.RealClock{}, c, "gardenlet", gardener.WithNamespaces(namespace))
+	if err != nil {
+		return err
+	}
+	return peerGenerate(ctx, manager)
+}
+
+// peerRotation takes every CA through Gardener's two phases. Its cleanup deletes the old keys, as our last phase does.
+func peerRotation(ctx context.Context, c client.Client, namespace string, started time.Time) error {
+	times := map[string]time.Time{}
+	for _, name := range authorities() {
+		times[name] = started
+	}
+	var manager gardener.Interface
+	for _, options := range [][]gardener.GenerateOption{nil, {gardener.IgnoreOldSecrets()}} {
+		var err error
+		manager, err = gardener.New(ctx, logr.Discard(), clock.RealClock{}, c, "gardenlet", gardener.WithNamespaces(namespace), gardener.WithSecretNamesToTimes(times))
+		if err == nil {
+			err = peerGenerate(ctx, manager, options...)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return manager.Cleanup(ctx)
+}
+
+// peerGenerate uses the options that Gardener gives the same secrets, and further ones for the CAs.
+func peerGenerate(ctx context.Context, manager gardener.Interface, forCAs ...gardener.GenerateOption) (err error) {
 	generate := func(config secretsutils.ConfigInterface, options ...gardener.GenerateOption) {
 		if err == nil {
 			_, err = manager.Generate(ctx, config, options...)
@@ -97,7 +144,7 @@ func peerPass(ctx context.Context, c client.Client, namespace string) error {
 	}
 	persist, keepOld, inPlace := gardener.Persist(), gardener.Rotate(gardener.KeepOld), gardener.Rotate(gardener.InPlace)
 	for _, name := range authorities() {
-		generate(&secretsutils.CertificateSecretConfig{Name: name, CommonName: name, CertType: secretsutils.CACert}, persist, keepOld)
+		generate(&secretsutils.CertificateSecretConfig{Name: name, CommonName: name, CertType: secretsutils.CACert}, append(forCAs, persist, keepOld)...)
 	}
 	if err != nil {
 		return err
