@@ -195,7 +195,7 @@ func (a simAudit) checkVerdict(step sm.Step, verdict sm.Reason) {
 	doubted := held.tampered || !held.Root || a.doubted(name) || a.mixed()
 	a.require(doubted || verdict == "", a.op, name, "a sound root is not reported as "+string(verdict))
 	a.require(!a.outdated(name, held.Version, a.step+1) || step.Err != nil, a.op, name, "a root that was rolled back is not used")
-	if ledger := a.held[ledgerName]; ledger != nil && held.readable() {
+	if ledger := a.held[ledgerName]; ledger != nil && ledger.Kind == "roots" && held.readable() {
 		noted, ok := ledger.Inputs[name]
 		a.require(!ok || noted.Lineage == held.Version.Lineage || step.Err != nil, a.op, name, "another set's root is not used")
 	}

@@ -106,9 +106,12 @@ func (o *simOracle) soundSince(name string, since int) bool {
 	return noted && !o.doubted(name)
 }
 
-// doubted reports whether any record knows a later version of a secret, or another lineage.
+// doubted reports whether a secret was given up, or any record knows a later version of a secret, or another lineage.
 func (o *simOracle) doubted(name string) bool {
 	held := o.held[name]
+	if ledger := o.held[ledgerName]; ledger != nil && slices.Contains(ledger.Former, held.Version.Lineage) {
+		return true
+	}
 	for _, witness := range o.held {
 		if named, ok := witness.Inputs[name]; ok && (named.Lineage != held.Version.Lineage || named.After(held.Version)) {
 			return true

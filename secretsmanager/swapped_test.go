@@ -160,3 +160,11 @@ func TestGetAllReturnsWhatIsSoundAndListsOnce(t *testing.T) {
 	assert.Equal(t, map[string]*corev1.Secret{"ca": result.Secret("ca"), "server": result.Secret("server"), "password": result.Secret("password")}, secrets)
 	assert.Equal(t, 1, r.store.Calls(storetest.List))
 }
+
+func TestPlanOfALeafWhoseIntermediateIsSignedAgainAndSwitches(t *testing.T) {
+	r, _ := generated(t, sm.CASpec{Name: "ca"}, sm.CASpec{Name: "sub", Parent: "ca"}, sm.CertificateSpec{Name: "client", CA: "sub", CommonName: "client"})
+	r.specs = replacing(r.specs, sm.CASpec{Name: "sub", Parent: "ca", Validity: 10 * day})
+	r.phase("1", sm.PhaseTrust, "sub")
+	r.advance(9 * day)
+	requireStep(t, r.generate(), "client", sm.ActionRenew, sm.ReasonWrongIssuer)
+}

@@ -53,7 +53,10 @@ func (a *authority) followParent(k *caKeyring, in *Situation) (*change, error) {
 		return nil, cannotSign
 	}
 	resign := func(*Tools) error { return a.resign(stale, parent, in) }
-	return &change{Decision: Decision{Verdict: why, NewSigner: slices.Contains(stale, k.Current())}, apply: resign}, nil
+	// A successor that is signed again takes over in the same pass if its deadline has come.
+	switchesNext := k.Rotation.Phase == record.Trust && in.Now.Unix() >= deadline(k)
+	newSigner := slices.Contains(stale, k.Current()) || switchesNext
+	return &change{Decision: Decision{Verdict: why, NewSigner: newSigner}, apply: resign}, nil
 }
 
 // children returns the generations that the spec's parent answers for.
