@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	clocktesting "k8s.io/utils/clock/testing"
@@ -116,7 +115,8 @@ func (w *simWorld) continueDisaster() {
 func (w *simWorld) setClock(a *simActor) {
 	wrong := a.skew.Abs() > day
 	if a.skew = 0; !wrong {
-		a.skew = simPick(w, 30*day, 90*day, 400*day) * simPick[time.Duration](w, 1, 1, -1)
+		skew := simPick(w, 30*day, 90*day, 400*day)
+		a.skew = simPick(w, skew, skew, -skew)
 	}
 	w.fastest = max(w.fastest, a.skew)
 	w.log("clock of", a.name, a.skew.String())

@@ -166,5 +166,7 @@ func TestPlanOfALeafWhoseIntermediateIsSignedAgainAndSwitches(t *testing.T) {
 	r.specs = replacing(r.specs, sm.CASpec{Name: "sub", Parent: "ca", Validity: 10 * day})
 	r.phase("1", sm.PhaseTrust, "sub")
 	r.advance(9 * day)
+	requireStep(t, r.generate(), "client", sm.ActionUpdate, sm.ReasonInputChanged)
+	r.advance(9 * day)
 	requireStep(t, r.generate(), "client", sm.ActionRenew, sm.ReasonWrongIssuer)
 }

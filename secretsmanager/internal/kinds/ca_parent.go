@@ -53,10 +53,22 @@ func (a *authority) followParent(k *caKeyring, in *Situation) (*change, error) {
 		return nil, cannotSign
 	}
 	resign := func(*Tools) error { return a.resign(stale, parent, in) }
-	// A successor that is signed again takes over in the same pass if its deadline has come.
-	switchesNext := k.Rotation.Phase == record.Trust && in.Now.Unix() >= deadline(k)
-	newSigner := slices.Contains(stale, k.Current()) || switchesNext
+	newSigner := slices.Contains(stale, k.Current()) || a.switchesOnceResigned(k, parent, in)
 	return &change{Decision: Decision{Verdict: why, NewSigner: newSigner}, apply: resign}, nil
+}
+
+// switchesOnceResigned reports whether a successor that is signed again now takes over in the same
+// pass. Its new expiry moves the deadline.
+func (a *authority) switchesOnceResigned(k *caKeyring, parent *pki.CA, in *Situation) bool {
+	successor := k.First(record.Next)
+	if successor == nil {
+		return false
+	}
+	end := min(expiry(k.Current()), parent.NotAfter().Unix())
+	if lifetime := cmp.Or(a.req.Validity, inheritedLifetime(successor)); lifetime != 0 {
+		end = min(end, in.Now.Add(lifetime).Unix())
+	}
+	return in.Now.Unix() >= between(k.Rotation.Since, end, 50)
 }
 
 // children returns the generations that the spec's parent answers for.
