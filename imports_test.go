@@ -61,7 +61,7 @@ func TestManagerIsLayered(t *testing.T) {
 		"outcome":     nil,
 		"record":      {"outcome"},
 		"generations": {"outcome", "record"},
-		"set":         {"outcome", "record"},
+		"set":         {"outcome", "record", "generations"},
 		"kinds":       {"outcome", "record", "generations"},
 		"pass":        {"outcome", "record", "generations", "set", "kinds"},
 		"backup":      {"outcome", "record", "generations", "set", "kinds"},

@@ -69,7 +69,8 @@ func unavailable(ctx context.Context, err error) error {
 }
 
 func (e *DamagedError) answer() set.Answer {
-	return set.Answer{Secret: e.Stub, Unreadable: &outcome.UnreadableError{Name: e.Name, Err: e.Err, Reported: e, Remains: e.Remains}}
+	remains := func() map[string][]byte { return e.Remains }
+	return set.Answer{Secret: e.Stub, Unreadable: &outcome.UnreadableError{Name: e.Name, Err: e.Err, Reported: e, Remains: remains}}
 }
 
 // damagedIn takes apart the error of a List, and reports whether it holds nothing else.

@@ -2,6 +2,8 @@ package secretsmanager_test
 
 import (
 	"bytes"
+	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -165,6 +167,11 @@ func TestFileThatWasCutShortIsSetAsideBeforeItIsReplaced(t *testing.T) {
 		require.NoError(t, err)
 		file = file[:len(file)-3]
 		require.NoError(t, os.WriteFile(path, file, 0o600))
+
+		_, err = r.inner.Get(t.Context(), "encryption")
+		logged, _ := json.Marshal(err)
+		assert.NotContains(t, fmt.Sprintf("%+v %#v %s", err, err, logged), "planekeys.state")
+		assert.Less(t, len(logged), len(file))
 
 		require.NoError(t, mend(r, backup, first), call)
 		assert.True(t, r.holdsAside(file), call)

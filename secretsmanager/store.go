@@ -27,9 +27,9 @@ type DamagedError struct {
 	// under another key or of a newer format. It holds the name, ResourceVersion and UID with which
 	// Update and Delete replace or remove the record.
 	Stub *corev1.Secret
-	// Remains may be set beside Stub. It returns the bytes that could not be read, which may still hold
-	// a key. The manager sets those of a root aside before it replaces them.
-	Remains func() []byte `json:"-"`
+	// Remains may be set beside Stub. It has the bytes that could not be read, under any data key, since
+	// a key may still be in them. The manager sets those of a root aside before it replaces them.
+	Remains Material
 	Err     error
 }
 

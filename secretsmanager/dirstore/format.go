@@ -95,12 +95,11 @@ func decode(name string, raw []byte) (*corev1.Secret, error) {
 		err = json.Unmarshal(decoded, &r) // fills in Format even if another member does not fit
 	}
 	damaged := &secretsmanager.DamagedError{Name: name}
-	remains := func() []byte { return bytes.Clone(raw) }
 	var syntax *json.SyntaxError
 	switch {
 	case errors.As(err, &syntax):
 		damaged.Err = fmt.Errorf("%s is not valid JSON at byte %d", fileName(name), syntax.Offset)
-		damaged.Stub, damaged.Remains = stub(name, raw), remains
+		damaged.Stub, damaged.Remains = stub(name, raw), secretsmanager.Material{"file": bytes.Clone(raw)}
 	case r.Format > format:
 		damaged.Err = fmt.Errorf("%s has the newer format %d and this program reads format %d: upgrade it", fileName(name), r.Format, format)
 	case r.Format != format && len(decoded) > 0 && !bytes.Contains(decoded, []byte(secretsmanager.IdentityLabel)):
@@ -109,7 +108,7 @@ func decode(name string, raw []byte) (*corev1.Secret, error) {
 		damaged.Err = fmt.Errorf("%s has no format number", fileName(name))
 	case err != nil:
 		damaged.Err = fmt.Errorf("%s has a value of the wrong type, or data that is not base64", fileName(name))
-		damaged.Stub, damaged.Remains = stub(name, raw), remains
+		damaged.Stub, damaged.Remains = stub(name, raw), secretsmanager.Material{"file": bytes.Clone(raw)}
 	default:
 		if r.UID == "" || r.Version == "" { // edited out by hand; the secret itself is whole
 			r.UID, r.Version = cmp.Or(r.UID, digest(raw)), cmp.Or(r.Version, digest(raw))

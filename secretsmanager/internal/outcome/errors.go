@@ -44,8 +44,8 @@ type UnreadableError struct {
 	Err  error
 	// Reported is the store's own error, if the finding is the store's.
 	Reported error
-	// Remains returns the bytes that the store could not read. It may be nil.
-	Remains func() []byte
+	// Remains returns the bytes that the store could not read, if any. It is a func so that fmt cannot look into it.
+	Remains func() map[string][]byte
 }
 
 func (e *UnreadableError) Error() string {

@@ -50,8 +50,8 @@ func (e *Entry) content() record.Data {
 	switch {
 	case e.Record == nil:
 		return nil
-	case e.Unreadable != nil && e.Unreadable.Remains != nil:
-		return record.Data{"remains": e.Unreadable.Remains()}
+	case e.Unreadable != nil:
+		return e.Unreadable.Remains()
 	}
 	return e.Record.Secret.Data
 }
