@@ -25,7 +25,7 @@ const servingCopy = copyPrefix + controlplane.APIServer
 // The steps build on each other.
 func TestLifeCycle(t *testing.T) {
 	f := start(t)
-	for _, step := range []func(*fixture){create, idle, heal, switchTunnel, rotateCA, repeatOldID, rotateEncryptionKey, refuseAndRenew, swapSet, remove, leaveKeysBehind} {
+	for _, step := range []func(*fixture){create, idle, heal, switchTunnel, rotateCA, repeatOldID, rotateEncryptionKey, refuseAndRenew, swapSet, upgrade, remove, leaveKeysBehind} {
 		step(f)
 	}
 }
@@ -218,6 +218,15 @@ func swapSet(f *fixture) {
 	f.patch(`{"metadata":{"annotations":{"` + setAnnotation + `":"another"}}}`)
 	f.await("the error", func() bool { return strings.Contains(f.condition(ready).Message, secretsmanager.ErrWrongSet.Error()) })
 	f.patch(`{"metadata":{"annotations":{"` + setAnnotation + `":"` + id + `"}}}`)
+	f.settle()
+}
+
+// The first version of the operator left neither a finalizer nor an ID on its ControlPlane.
+func upgrade(f *fixture) {
+	id := f.controlPlane().Annotations[setAnnotation]
+	f.patch(`{"metadata":{"finalizers":null,"annotations":null}}`)
+	f.await("the same set", func() bool { return f.controlPlane().Annotations[setAnnotation] == id })
+	assert.Contains(f, f.controlPlane().Finalizers, finalizer)
 	f.settle()
 }
 

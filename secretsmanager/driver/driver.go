@@ -122,12 +122,12 @@ type Progress struct {
 // String returns a sentence for a status or a log.
 func (p Progress) String() string {
 	text := fmt.Sprintf("rotation %q", p.ID)
-	switch {
-	case p.Phase == "":
+	switch p.Phase {
+	case "":
 		text += " has not started"
-	case p.Phase == secretsmanager.PhaseDone:
+	case secretsmanager.PhaseDone:
 		text += " ended"
-	case p.Phase == secretsmanager.PhaseAborted:
+	case secretsmanager.PhaseAborted:
 		text += " was aborted"
 	default:
 		text += " entered " + string(p.Phase)

@@ -3,6 +3,7 @@ package probe
 import (
 	"cmp"
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
@@ -44,13 +45,13 @@ type Cluster struct {
 	NodeRanges []string
 	// Servers are any other TLS servers.
 	Servers []Server
-	// ForeignCAs are PEM certificates from outside the set that parts may accept. Any other unknown
+	// ForeignCAs are CAs from outside the set that parts may accept. Any other unknown
 	// CA is taken for one that a rotation has dropped.
-	ForeignCAs []byte
+	ForeignCAs []*x509.Certificate
 
 	// Vouch gives your word that what an Unseen finding describes runs on the present result. It is
 	// called on the goroutine that runs the probe. If it is nil, nothing is vouched for.
-	Vouch func(present *secretsmanager.Result, unseen Finding) bool
+	Vouch func(present *secretsmanager.Result, unseen Finding) bool `json:"-"`
 
 	// Timeout limits each handshake and each request, and defaults to ten seconds.
 	Timeout time.Duration
@@ -111,6 +112,9 @@ func (c Cluster) Rewrite(ctx context.Context, present *secretsmanager.Result, ke
 func (c Cluster) normalize() (Cluster, []netip.Prefix, error) {
 	if c.Timeout < 0 || c.Concurrency < 0 {
 		return c, nil, errors.New("fields Timeout and Concurrency: must not be negative")
+	}
+	if slices.Contains(c.ForeignCAs, nil) {
+		return c, nil, errors.New("field ForeignCAs: has a nil entry")
 	}
 	c.Timeout, c.Concurrency = cmp.Or(c.Timeout, defaultTimeout), cmp.Or(c.Concurrency, defaultConcurrency)
 	if c.Dial == nil {

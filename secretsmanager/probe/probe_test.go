@@ -3,6 +3,7 @@ package probe_test
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
@@ -86,7 +87,7 @@ func TestForeignCAIsBehindUnlessItIsNamed(t *testing.T) {
 	config.ClientCAs.AddCert(foreign.X509())
 	cluster := webhookAt(serve(t, config))
 	assert.ErrorContains(t, run(t, result, cluster).Err("ca"), `it accepts "CN=corporate"`)
-	cluster.ForeignCAs = foreign.CertPEM()
+	cluster.ForeignCAs = []*x509.Certificate{foreign.X509()}
 	assert.Empty(t, faults(run(t, result, cluster)))
 }
 
@@ -158,7 +159,7 @@ func TestBadClusterIsRefusedBeforeAnyDial(t *testing.T) {
 		"field NodeRanges[0]":   {NodeRanges: []string{"everywhere"}},
 		"only be listed with":   {NodeRanges: []string{"10.0.0.0/8"}},
 		"field Login":           {APIServers: one},
-		"field ForeignCAs":      {Etcd: one, ForeignCAs: []byte("none")},
+		"field ForeignCAs":      {Etcd: one, ForeignCAs: []*x509.Certificate{nil}},
 		"must not be negative":  {Etcd: one, Concurrency: -1},
 		`no certificate "typo"`: {Servers: []probe.Server{{Address: one[0], Certificate: "typo"}}},
 		`no CA "typo"`:          {Servers: []probe.Server{{Address: one[0], Certificate: "webhook", ClientCA: "typo"}}},

@@ -2,7 +2,6 @@ package probe
 
 import (
 	"context"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -13,7 +12,6 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/planekeys/planekeys/internal/parallel"
-	"github.com/planekeys/planekeys/pki"
 	"github.com/planekeys/planekeys/secretsmanager"
 )
 
@@ -51,7 +49,6 @@ type prober struct {
 	login      login
 	apiServers *role
 	others     []*role // one for each of Servers
-	foreign    []*x509.Certificate
 	// knownSubjects are those of every CA that a part may accept.
 	knownSubjects map[string]bool
 	// seen has the names of the stored certificates whose server has answered.
@@ -76,12 +73,7 @@ func (p *prober) prepare(result *secretsmanager.Result, cluster Cluster) (err er
 	if p.expected, err = readResult(result); err != nil {
 		return err
 	}
-	if len(p.ForeignCAs) > 0 {
-		if p.foreign, err = pki.ParseCertificates(p.ForeignCAs); err != nil {
-			return fmt.Errorf("field ForeignCAs: %w", err)
-		}
-	}
-	known := slices.Clone(p.foreign)
+	known := slices.Clone(p.ForeignCAs)
 	for _, ca := range p.cas {
 		known = append(known, ca.bundle...)
 	}

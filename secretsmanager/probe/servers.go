@@ -194,5 +194,5 @@ func (p *prober) chainFault(chain []*x509.Certificate, ca *authority) string {
 func (p *prober) signedOutside(chain []*x509.Certificate) bool {
 	last := chain[len(chain)-1]
 	selfSigned := bytes.Equal(last.RawIssuer, last.RawSubject) && !p.knownSubjects[string(last.RawSubject)]
-	return selfSigned || slices.ContainsFunc(p.foreign, func(ca *x509.Certificate) bool { return signedBy(last, ca) })
+	return selfSigned || slices.ContainsFunc(p.ForeignCAs, func(ca *x509.Certificate) bool { return signedBy(last, ca) })
 }
