@@ -99,7 +99,8 @@ func (c *cleanup) checkComplete() error {
 	return nil
 }
 
-// removeLayer takes secrets out of the record of roots, and then deletes them.
+// removeLayer deletes secrets. A root leaves the record of roots first, so that a crash does not read
+// as its loss. A credential leaves it last, since it counts as revoked from then on.
 func (c *cleanup) removeLayer(ctx context.Context, layer []*set.Entry) error {
 	if c.dry {
 		for _, e := range layer {
@@ -107,20 +108,30 @@ func (c *cleanup) removeLayer(ctx context.Context, layer []*set.Entry) error {
 		}
 		return nil
 	}
+	roots := slices.DeleteFunc(slices.Clone(layer), func(e *set.Entry) bool { return !c.survey.IsRoot(e) })
+	if err := c.strike(ctx, roots); err != nil {
+		return err
+	}
+	if err := c.delete(ctx, layer); err != nil {
+		return err
+	}
+	return c.strike(ctx, layer)
+}
+
+// strike takes those of some secrets that are noted out of the record of roots.
+func (c *cleanup) strike(ctx context.Context, entries []*set.Entry) error {
 	survey := c.set.Survey()
 	notes, struck := survey.NextNotes(), false
-	for _, e := range layer {
+	for _, e := range entries {
 		if _, noted := survey.Noted(e.Name); noted {
 			notes.Strike(e.Name)
 			struck = true
 		}
 	}
-	if struck {
-		if err := survey.WriteNotes(ctx, &c.Writer, notes); err != nil {
-			return err
-		}
+	if !struck {
+		return nil
 	}
-	return c.delete(ctx, layer)
+	return survey.WriteNotes(ctx, &c.Writer, notes)
 }
 
 // choose sorts the unwanted secrets into those that go and those that stay.
