@@ -90,9 +90,7 @@ func (r *Result) record(name string) *record.Record {
 }
 
 func (m *Manager) resultOf(report *pass.Report) *Result {
-	res := &Result{Plan: *publicPlan(report.Steps), SetID: report.SetID, NextDue: report.NextDue}
-	usable := report.Usable
-	res.lookup = func(name string) *record.Record { return usable[name] }
+	res := &Result{Plan: *publicPlan(report.Steps), SetID: report.SetID, NextDue: report.NextDue, lookup: report.Usable}
 	if !res.NextDue.IsZero() {
 		// Zero would tell a controller never to come back.
 		res.RequeueAfter = max(res.NextDue.Sub(m.clock.Now()), time.Millisecond)

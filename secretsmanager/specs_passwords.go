@@ -48,7 +48,7 @@ func StaticToken(tokens *corev1.Secret, user string) (string, error) {
 	if tokens == nil {
 		return "", fmt.Errorf("static tokens: %w", ErrNotFound)
 	}
-	return kinds.TokenOf(&record.Record{Secret: tokens}, user)
+	return kinds.TokenOf(record.Unread(tokens), user)
 }
 
 // TokenSpec declares a Secret with one user's static token, for a component that must not see the

@@ -146,16 +146,17 @@ func (s Kubeconfig) Compile() (*Spec, error) {
 func (s Kubeconfig) config() (*kubeconfig.Config, error) {
 	c := &kubeconfig.Config{Name: s.ClusterName, ContextName: s.ContextName, Namespace: s.Namespace, User: kubeconfig.User{Name: s.UserName}}
 	if s.Server != "" || len(s.Servers) == 0 {
-		url, err := kubeconfig.ServerURL(s.Server)
-		if err != nil {
-			return nil, fmt.Errorf("field Server: %w", err)
-		}
-		c.Servers = []kubeconfig.Server{{Address: url}}
+		c.Servers = []kubeconfig.Server{{Address: s.Server}}
 	}
 	c.Servers = append(c.Servers, s.Servers...)
 	if err := errors.Join(CleanText("ClusterName", &c.Name, ""), CleanText("UserName", &c.User.Name, "")); err != nil {
 		return nil, err
 	}
 	normal, err := c.Normalize()
+	if err != nil && len(c.Servers) > len(s.Servers) {
+		if _, err := kubeconfig.ServerURL(s.Server); err != nil {
+			return nil, fmt.Errorf("field Server: %w", err)
+		}
+	}
 	return &normal, err
 }

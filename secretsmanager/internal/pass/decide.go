@@ -15,6 +15,26 @@ func (t *task) isRoot() bool {
 	return (t.spec != nil && t.spec.Root) || (t.Record != nil && t.Record.Root)
 }
 
+// isUpToDate reports whether a secret's digest shows it to be right, and nothing else speaks against it.
+// This is all that an unchanged pass asks, and it takes no public-key work.
+func (p *pass) isUpToDate(t *task) bool {
+	if t.spec == nil || t.request != nil || t.adoption != nil || len(t.witnesses) > 0 {
+		return false
+	}
+	if _, startsOver := p.mustStartOver(t); startsOver || p.obstacle(t) != nil {
+		return false
+	}
+	inputs := make([]*record.Record, 0, 4)
+	for _, input := range t.inputs {
+		d := input.decision
+		if d.Err != nil || (d.Writes() && d.next == nil) {
+			return false
+		}
+		inputs = append(inputs, cmp.Or(d.next, input.Record))
+	}
+	return p.writerFor(t).UpToDate(&t.spec.Header, t.Record, inputs, p.job.Now.Unix())
+}
+
 func (p *pass) decideOne(t *task) decision {
 	if t.spec == nil {
 		return p.decideUndeclared(t)
@@ -106,10 +126,6 @@ func (p *pass) withoutNeedlessWrite(t *task, d decision) decision {
 func (p *pass) decideContent(t *task) decision {
 	w, in := p.writerFor(t), t.situation
 	why, startsOver := p.mustStartOver(t)
-	undisturbed := !startsOver && t.request == nil && len(t.witnesses) == 0
-	if undisturbed && w.UpToDate(&t.spec.Header, t.Record, in.Inputs, p.job.Now.Unix()) {
-		return decided(outcome.Unchanged())
-	}
 	t.prepare(startsOver)
 	d := p.withLineage(t, decision{Decision: t.spec.Decide(in)}, why, startsOver)
 	return conclude(w, d, in, t.Record, p.survey.Stamp())

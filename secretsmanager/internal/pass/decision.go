@@ -19,8 +19,6 @@ type decision struct {
 	next *record.Record
 	// setsAside means that the old record may hold a key which the new one lacks.
 	setsAside bool
-	// isForecast means that an input is about to change, after which the decision is made again.
-	isForecast bool
 	// blocked means that the error is an input's.
 	blocked bool
 }

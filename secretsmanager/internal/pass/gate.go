@@ -101,11 +101,14 @@ func (p *pass) checkCaughtUp(group []*task, dependants map[string][]*set.Entry) 
 // present returns the secrets that consumers can be running on.
 func (p *pass) present() *Report {
 	present := p.report()
-	for name := range present.Usable {
-		if p.survey.Judge(p.set.Lookup(name)) != nil {
-			delete(present.Usable, name)
+	// The gate may keep what it is given, while the pass goes on.
+	stored := map[string]*record.Record{}
+	for _, t := range p.order {
+		if t.usable && p.survey.Judge(t.Entry) == nil {
+			stored[t.Name] = t.Record
 		}
 	}
+	present.Usable = func(name string) *record.Record { return stored[name] }
 	return present
 }
 

@@ -66,6 +66,8 @@ type task struct {
 	// offer is what dependants take from the decision, and offeredIn the round in which that last changed.
 	offer     offer
 	offeredIn int
+	// usable means that the last report hands the record out.
+	usable bool
 
 	progress
 }
@@ -105,7 +107,9 @@ type pass struct {
 	noted    bool
 	ownRoots *record.Record
 	// held is the error for a request that the gate holds.
-	held      error
+	held error
+	// unchanged is the one decision of all the tasks that are up to date.
+	unchanged decision
 	rounds    int
 	decidedIn setState
 }
@@ -118,6 +122,7 @@ func Run(ctx context.Context, config *Config, job Job) (*Report, error) {
 		return nil, err
 	}
 	p := &pass{Config: config, job: job, set: s, isNew: s.ListedEmpty, keys: keyPool{source: config.KeySource}}
+	p.unchanged = decided(outcome.Unchanged())
 	p.arrange(job.Specs)
 	if err := p.handOutRequest(); err != nil {
 		return nil, err
@@ -208,7 +213,10 @@ func (p *pass) checkSet() error {
 	return cmp.Or(p.survey.CheckID(), p.survey.CheckAlive())
 }
 
-func (t *task) ready() bool { return t.decision.Writes() && !t.decision.isForecast }
+// ready reports whether a task can be written now. Until its inputs are stored, its decision is a forecast.
+func (t *task) ready() bool {
+	return t.decision.Writes() && !slices.ContainsFunc(t.inputs, func(input *task) bool { return input.decision.Writes() })
+}
 
 func (p *pass) ready() (ready []*set.Entry) {
 	for _, t := range p.order {

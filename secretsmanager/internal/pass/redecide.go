@@ -16,12 +16,18 @@ func (p *pass) decide() {
 	for _, t := range p.order {
 		if t.decision == nil || p.isOutdated(t, before) {
 			t.witnesses, t.decidedAt = p.survey.Witnesses(t.Entry), t.Changes
-			t.decision = new(p.decideOne(t))
+			switch {
+			case !p.isUpToDate(t):
+				t.decision = new(p.decideOne(t))
+			case p.isLater(t.Record):
+				t.decision = new(decided(p.leftToLaterRevision(t.Record)))
+			default:
+				t.decision = &p.unchanged
+			}
 			if offer := t.currentOffer(); offer != t.offer {
 				t.offer, t.offeredIn = offer, p.rounds
 			}
 		}
-		t.decision.isForecast = slices.ContainsFunc(t.inputs, func(input *task) bool { return input.decision.Writes() })
 	}
 }
 

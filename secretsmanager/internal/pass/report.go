@@ -20,14 +20,12 @@ type Report struct {
 	NextDue time.Time
 	// Err joins the errors of single secrets.
 	Err error
-	// Usable has the secrets that consumers may be given.
-	Usable map[string]*record.Record
+	// Usable returns a secret that consumers may be given, or nil.
+	Usable func(name string) *record.Record
 }
 
 func (p *pass) report() *Report {
-	report := &Report{
-		Steps: make([]record.Step, 0, len(p.order)), SetID: p.survey.ID, Usable: make(map[string]*record.Record, len(p.order)),
-	}
+	report := &Report{Steps: make([]record.Step, 0, len(p.order)), SetID: p.survey.ID, Usable: p.usable}
 	errs := []error{p.rootsError(), p.held}
 	var nextDue int64
 	for _, t := range p.order {
@@ -37,15 +35,20 @@ func (p *pass) report() *Report {
 		if t.spec != nil || t.decision.Warning != nil {
 			report.Steps = append(report.Steps, t.step())
 		}
-		if t.decision.Err == nil || p.isStillValid(t) {
-			report.Usable[t.Name] = t.Record
-		}
+		t.usable = t.decision.Err == nil || p.isStillValid(t)
 		if due := t.nextDue(p.job.Now.Unix()); due != 0 && (nextDue == 0 || due < nextDue) {
 			nextDue = due
 		}
 	}
 	report.NextDue, report.Err = record.Time(nextDue), errors.Join(errs...)
 	return report
+}
+
+func (p *pass) usable(name string) *record.Record {
+	if t := p.byName[name]; t != nil && t.usable {
+		return t.Record
+	}
+	return nil
 }
 
 // isStillValid reports whether a secret that could not be brought up to date is good as it is: it is

@@ -164,7 +164,7 @@ func (r *Record) As(secret *corev1.Secret) *Record {
 
 // Without returns the next version of r, which lacks some data keys and lists other generations.
 func (r *Record) Without(drop func(key string) bool, generations []Generation) *Record {
-	secret, state := r.Secret.DeepCopy(), r.State
+	secret, state := r.Secret.DeepCopy(), *r.State
 	maps.DeleteFunc(secret.Data, func(key string, _ []byte) bool { return drop(key) })
 	state.Keys = slices.DeleteFunc(slices.Clone(state.Keys), drop)
 	state.Generations = generations
@@ -195,7 +195,7 @@ func cleared(name string, old *Record) *corev1.Secret {
 // withState stores a state in a Secret whose data has that state's sum.
 func withState(secret *corev1.Secret, s State) *Record {
 	secret.Data[StateKey] = encode(s)
-	return &Record{Secret: secret, State: s, DataSum: s.Sum}
+	return &Record{Secret: secret, State: &s, DataSum: s.Sum}
 }
 
 func encode[T State | History](value T) []byte {

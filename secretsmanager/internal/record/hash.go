@@ -12,7 +12,7 @@ import (
 type Fields []byte
 
 // NewFields returns an empty encoding with room for a usual spec.
-func NewFields() Fields { return make(Fields, 0, 512) }
+func NewFields() Fields { return make(Fields, 0, 192) }
 
 // Number adds a number.
 func (f Fields) Number(n int64) Fields { return binary.AppendVarint(f, n) }

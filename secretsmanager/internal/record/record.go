@@ -65,8 +65,8 @@ func (d Data) Keys() []string { return slices.Sorted(maps.Keys(d)) }
 // Record is a stored Secret with its state read. It never changes.
 type Record struct {
 	Secret *corev1.Secret
-	// State is zero, but for the identity, if it is missing or unreadable.
-	State
+	// State is empty, but for the identity, if it is missing or unreadable. Records may share one.
+	*State
 	// DataSum is the sum of the data as it is now.
 	DataSum string
 	// Untouchable says why this release must leave the record alone, if it must.
@@ -77,13 +77,16 @@ type Record struct {
 	parseErr error
 }
 
+// Unread returns a record for a Secret whose state does not matter.
+func Unread(secret *corev1.Secret) *Record { return &Record{Secret: secret, State: &State{}} }
+
 // Read reads the state of a Secret, and sums its data.
 func Read(secret *corev1.Secret, catalog Catalog) *Record {
 	if secret == nil {
-		return &Record{Secret: &corev1.Secret{}, Untouchable: fmt.Errorf("the Secret is nil: %w", outcome.ErrNotFound)}
+		return &Record{Secret: &corev1.Secret{}, State: &State{}, Untouchable: fmt.Errorf("the Secret is nil: %w", outcome.ErrNotFound)}
 	}
-	r := &Record{Secret: secret}
-	if err := decodeState(secret.Data[StateKey], &r.State); err != nil || !r.HasState() || r.Version.Lineage == "" {
+	r := Unread(secret)
+	if err := decodeState(secret.Data[StateKey], r.State); err != nil || !r.HasState() || r.Version.Lineage == "" {
 		return withoutState(secret)
 	}
 	known, root := catalog(r.Kind)
@@ -102,7 +105,7 @@ func withoutState(secret *corev1.Secret) *Record {
 		Identity string `json:"identity"`
 	}
 	_ = json.Unmarshal(secret.Data[StateKey], &head) // An unreadable state counts as none.
-	r := &Record{Secret: secret, State: State{Identity: head.Identity}}
+	r := &Record{Secret: secret, State: &State{Identity: head.Identity}}
 	if head.Format > newestFormat {
 		r.Untouchable = fmt.Errorf("secret %q %w: its format is %d, and this one reads up to %d", secret.Name, outcome.ErrNewerFormat, head.Format, newestFormat)
 	}

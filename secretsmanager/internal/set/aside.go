@@ -65,7 +65,7 @@ func (s *Set) Asides(ctx context.Context) ([]*Entry, error) {
 	var asides []*Entry
 	for _, answer := range answers {
 		if answer.Unreadable == nil && strings.HasPrefix(answer.Secret.Annotations[asideAnnotation], s.Identity+"/") {
-			asides = append(asides, &Entry{Name: answer.Secret.Name, Record: &record.Record{Secret: answer.Secret}})
+			asides = append(asides, &Entry{Name: answer.Secret.Name, Record: record.Unread(answer.Secret)})
 		}
 	}
 	return asides, nil

@@ -39,9 +39,11 @@ type Survey struct {
 
 // Survey compares all records of the picture with each other.
 func (s *Set) Survey() *Survey {
-	v := &Survey{Set: s, facts: &record.State{}, dependants: sync.OnceValue(s.Dependants)}
+	v := &Survey{Set: s, dependants: sync.OnceValue(s.Dependants)}
 	if r := s.Roots.Record; r != nil && r.Kind == record.RootsKind && r.OwnedBy(s.Identity) && !s.isOtherSets(r) {
-		v.roots, v.facts = r, &r.State
+		v.roots, v.facts = r, r.State
+	} else {
+		v.facts = &record.State{}
 	}
 	v.notedLineages, v.setSizes = sync.OnceValue(v.findNotedLineages), sync.OnceValue(s.countBySet)
 	v.ID = v.findID()
