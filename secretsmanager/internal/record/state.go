@@ -65,7 +65,7 @@ type State struct {
 // decodeState is most of what an unchanged pass does, so it takes the faster of the two JSON libraries
 // that every Kubernetes client links.
 func decodeState(data []byte, s *State) error {
-	return jsoniter.ConfigCompatibleWithStandardLibrary.Unmarshal(data, s)
+	return jsoniter.ConfigFastest.Unmarshal(data, s)
 }
 
 // Facts is the part of the state that a kind fills in. None of it depends on the time of the pass,
