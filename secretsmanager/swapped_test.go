@@ -170,3 +170,20 @@ func TestPlanOfALeafWhoseIntermediateIsSignedAgainAndSwitches(t *testing.T) {
 	r.advance(9 * day)
 	requireStep(t, r.generate(), "client", sm.ActionRenew, sm.ReasonWrongIssuer)
 }
+
+func TestAPhaseWaitsForADependantThatAStaleListLacks(t *testing.T) {
+	tokens := sm.StaticTokensSpec{Name: "tokens", Users: []sm.TokenUser{{Name: "probe"}}}
+	r, _ := generated(t, sm.CASpec{Name: "ca"}, tokens)
+	require.NoError(t, r.store.Freeze(t.Context(), sm.DefaultIdentity))
+	probe := sm.TokenSpec{Name: "probe", Tokens: "tokens", User: "probe", CA: "ca"}
+	_, err := r.manager().Generate(t.Context(), append(r.specs, probe)...)
+	require.NoError(t, err)
+	_, err = r.tryRotate(sm.Rotation{ID: "1", Names: []string{"tokens"}, To: sm.PhaseTrust})
+	require.NoError(t, err)
+
+	// The probe's other input is damaged, so nothing but the rotation has a reason to read it.
+	r.specs = append(r.specs, probe)
+	r.edit("ca", func(s *corev1.Secret) { s.Data["ca.key"] = nil })
+	_, err = r.tryRotate(sm.Rotation{ID: "1", Names: []string{"tokens"}, To: sm.PhaseSwitch})
+	require.ErrorIs(t, err, sm.ErrLagging)
+}

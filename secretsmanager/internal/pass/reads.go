@@ -30,8 +30,8 @@ func (p *pass) readAll(ctx context.Context) error {
 	return err
 }
 
-// mustReadAll reports whether the list shows a dependant behind a rotation that would advance. Only
-// live reads can tell whether it really is.
+// mustReadAll reports whether the list shows a dependant behind a rotation that would advance, or
+// lacks a declared secret, which may be behind as well. Only live reads can tell whether it really is.
 func (p *pass) mustReadAll() bool {
 	var dependants map[string][]*set.Entry
 	for _, t := range p.order {
@@ -39,6 +39,9 @@ func (p *pass) mustReadAll() bool {
 			continue
 		}
 		if dependants == nil {
+			if slices.ContainsFunc(p.order, (*task).onlyListedAbsent) {
+				return true
+			}
 			dependants = p.dependants()
 		}
 		if len(p.lagging(t.Entry, dependants)) > 0 {
@@ -47,6 +50,8 @@ func (p *pass) mustReadAll() bool {
 	}
 	return false
 }
+
+func (t *task) onlyListedAbsent() bool { return t.Absent() && t.ReadAt == 0 }
 
 // nextReads returns the next entries to read live. Whatever is not simply kept must have been read
 // live, with all that its decision rests on, in the order that set.Survey.Prove explains.
