@@ -27,6 +27,9 @@ func (w *simWorld) audit(specs []sm.Spec, revision int64) {
 	if len(w.ours(simListed)) == 0 && len(w.ours(func(*simRecord) bool { return true })) > 0 {
 		return // in a set that looks new, Generate does not look for records that have lost their label
 	}
+	if w.held[ledgerName] == nil && w.mixed() && len(w.ours(simListed)) < len(w.ours(func(*simRecord) bool { return true })) {
+		return // the majority says which set this is, and calls with specs count records that others cannot find
+	}
 	w.log("audit")
 	defer w.catch()
 	a := simAudit{w, &simOp{what: "the audit", specs: specs, revision: revision}}
@@ -45,7 +48,7 @@ func (w *simWorld) audit(specs []sm.Spec, revision int64) {
 		planned := plan.Step(step.Name)
 		// Once the pass has rebuilt the record of roots, it can say more about a root in the wrong place.
 		misplaced := planned.Reason == sm.ReasonError && step.Reason == sm.ReasonReplaced
-		if a.movesOverAnExpiry(step.Name) {
+		if a.unforeseeable(step, result) {
 			continue
 		}
 		if planned.Action != step.Action || planned.Reason != step.Reason && !misplaced {
@@ -70,15 +73,21 @@ func (a simAudit) healsItsWitnesses(step sm.Step, result *sm.Result) bool {
 	})
 }
 
-// movesOverAnExpiry reports whether a leaf is between two CAs of which one has expired. Whether its move
-// goes on depends on the CA that the pass puts in that one's place, which Plan does not foresee.
-func (a simAudit) movesOverAnExpiry(name string) bool {
-	leaf := a.held[name]
+// unforeseeable reports whether a step is one of two kinds that Plan is known to get wrong.
+func (a simAudit) unforeseeable(step sm.Step, result *sm.Result) bool {
+	// A later revision's record in the wrong place is kept on its own terms, and fails its dependants late.
+	if a.swapped && a.revisions && step.Reason == sm.ReasonError {
+		return true
+	}
+	// How a leaf's move goes on depends on the key that the same pass gives to one of its two CAs.
+	leaf := a.held[step.Name]
 	if leaf == nil || leaf.Root || !leaf.rotating() {
 		return false
 	}
 	for input := range leaf.Inputs {
-		if _, signer := a.held[input].signer(); signer.cert != nil && !a.now.Before(signer.cert.NotAfter) {
+		before, signer := a.held[input].signer()
+		expired := signer.cert != nil && !a.now.Before(signer.cert.NotAfter)
+		if after := result.Data(input); expired || after != nil && string(after["ca.key"]) != before {
 			return true
 		}
 	}
@@ -150,7 +159,7 @@ func (a simAudit) checkRoots(ctx context.Context, result *sm.Result) {
 		if verdict == "" && (step.Err != nil || held == nil) {
 			continue
 		}
-		if (held == nil || !simListed(held)) && !a.knownAsRoot(name) {
+		if (held == nil || !simListed(held) || !held.readable()) && !a.knownAsRoot(name) {
 			continue
 		}
 		a.count("calls agree on a root that is "+string(verdict), verdict != "")

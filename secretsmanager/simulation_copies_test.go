@@ -66,7 +66,7 @@ func (w *simWorld) backUp(a *simActor) {
 
 // adoptCopies restores from the published copies.
 func (w *simWorld) adoptCopies(a *simActor) {
-	op := &simOp{what: "Adopt the copies", specs: a.specs, imports: true, restores: true}
+	op := &simOp{what: "Adopt the copies", specs: a.specs, imports: true, restores: true, adopts: true}
 	publisher := w.publisher(op, a)
 	w.start(a, op, func(m *sm.Manager) func() {
 		adoptions, _ := publisher.Adoptions(context.Background(), op.specs...)

@@ -66,7 +66,7 @@ func (r *simRecord) shows(public []byte) bool {
 // checkCustody judges a write to the store by what becomes of each key.
 func (o *simOracle) checkCustody(op *simOp, name string, old, next *simRecord) {
 	for id, key := range old.generations() {
-		if key.trusted && next != nil && !next.generations()[id].trusted && !op.imports {
+		if key.trusted && next != nil && next.Kind == old.Kind && !next.generations()[id].trusted && !op.imports {
 			o.revokedAt[id] = o.step
 		}
 		if next.holds(id, key) || !old.Root || simKept(o.held, old, id, key) {
@@ -141,15 +141,15 @@ func (o *simOracle) checkRevocation(op *simOp, name string, old, next *simRecord
 	}
 	for id, revoked := range o.revokedAt {
 		public := o.publicPart[id]
-		if revoked > op.began || o.putBackAt[id] > revoked || !next.shows(public) || old.shows(public) {
+		if o.putBackAt[id] > revoked || !next.shows(public) || old.shows(public) {
 			continue
 		}
-		if op.imports && !o.couldTell(name, next, op.began) {
+		if op.imports && (revoked > op.began || !o.couldTell(name, next, op.began)) {
 			o.putBackAt[id] = o.step + 1 // nothing in the store could have told
 			continue
 		}
 		// A dependant that lags is copied as it is.
-		o.require(op.copies && o.stillShown(public, op.began), op, name, "no revoked credential comes back")
+		o.require(revoked > op.began || op.copies && o.stillShown(public, op.began), op, name, "no revoked credential comes back")
 	}
 }
 
@@ -188,9 +188,8 @@ func (o *simOracle) stillShown(public []byte, since int) bool {
 func (o *simOracle) witnesses(name string) (found []*simRecord) {
 	for _, r := range o.held {
 		named, names := r.Inputs[name]
-		misplaced := (r.Kind == "roots") != (r.secret.Name == ledgerName)
 		givenUp := o.held[ledgerName] != nil && slices.Contains(o.held[ledgerName].Former, named.Lineage)
-		if names && simListed(r) && !misplaced && !givenUp {
+		if names && simListed(r) && !r.misplaced() && !givenUp {
 			found = append(found, r)
 		}
 	}

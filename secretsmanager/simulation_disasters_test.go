@@ -49,7 +49,7 @@ func (w *simWorld) disaster() {
 	case "swap":
 		a, b := simPick(w, all...), simPick(w, all...)
 		changes = []simChange{{what: "swap", name: a.secret.Name, record: b}, {what: "swap", name: b.secret.Name, record: a}}
-		share = 100
+		share, w.swapped = 100, true
 	}
 	changes = slices.DeleteFunc(changes, func(simChange) bool { return !w.chance(share) })
 	w.rand.Shuffle(len(changes), func(i, j int) { changes[i], changes[j] = changes[j], changes[i] })

@@ -151,7 +151,8 @@ func (w *simWorld) damage(r *simRecord) {
 		metav1.SetMetaDataLabel(&secret.ObjectMeta, sm.IdentityLabel, sm.DefaultIdentity) // or it would be nobody's
 		secret.Data[stateKey], tampers = []byte("{"), true
 	case "roll back":
-		secret, tampers = simPick(w, w.versions[name]...).secret, true
+		earlier := simPick(w, w.versions[name]...)
+		secret, tampers = earlier.secret, earlier.tampered || !earlier.Root
 	}
 	w.must(w.force(name, secret, tampers))
 	w.lostItsNotes = w.lostItsNotes || w.held[ledgerName] == nil

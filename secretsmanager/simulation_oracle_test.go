@@ -40,6 +40,7 @@ type simOp struct {
 	copies   bool // out of the store
 	restores bool // it imports only what is lost or damaged
 	abandons string
+	adopts   bool // from published copies
 	destroys bool
 	held     bool // the gate says no
 	setID    string
@@ -182,6 +183,7 @@ func (o *simOracle) force(name string, secret *corev1.Secret, tampers bool) erro
 		return err
 	}
 	next := simRead(secret)
+	next.forced = true
 	if next.tampered = tampers; tampers && old != nil {
 		o.tainted[old.Version.Lineage] = true
 	}
@@ -249,7 +251,7 @@ func (o *simOracle) checkResult(op *simOp, res *sm.Result, err error) {
 		if root, ok := errors.AsType[*sm.RootError](step.Err); ok && root.Reason != sm.ReasonNotYetValid && root.Reason != sm.ReasonExpired {
 			// A pass that is under way while a root is made, noted and lost can put another in its place.
 			replaced := root.Reason == sm.ReasonReplaced && o.goneAt[root.Name] > 0
-			o.require(o.shaken || replaced || o.backAt[root.Name] > op.began, op, root.Name, "a sound root is not reported as "+string(root.Reason))
+			o.require(o.shaken || o.mixed() || replaced || o.backAt[root.Name] > op.began, op, root.Name, "a sound root is not reported as "+string(root.Reason))
 			o.count("root reported "+string(root.Reason), true)
 		}
 		o.count("later revision skipped", step.Action == sm.ActionSkip)

@@ -22,6 +22,7 @@ type simRecord struct {
 	simState
 	step     int  // at which it was stored
 	until    int  // at which it was replaced or deleted, or 0
+	forced   bool // an outsider stored it
 	tampered bool // its data is not what a manager left there
 
 	leaf *x509.Certificate
@@ -90,6 +91,9 @@ func (r *simRecord) cert() *x509.Certificate {
 
 // readable reports whether the record has a state of a format that this release knows.
 func (r *simRecord) readable() bool { return r.Format == 1 || r.Format == 2 }
+
+// misplaced reports whether the record of roots was swapped with this one.
+func (r *simRecord) misplaced() bool { return (r.Kind == "roots") != (r.secret.Name == ledgerName) }
 
 func (r *simRecord) rotating() bool {
 	return r.Rotation.Phase == sm.PhaseTrust || r.Rotation.Phase == sm.PhaseSwitch

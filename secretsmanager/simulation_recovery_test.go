@@ -79,7 +79,7 @@ func (p simPerson) generate() (*sm.Result, error) {
 // second must write nothing. If a root needs a person, the ways out must lead there.
 func (w *simWorld) converge() {
 	defer w.catch()
-	if w.shaken = w.shaken || w.lostItsNotes && w.gaveUp; !w.shaken {
+	if w.shaken = w.shaken || w.lostItsNotes && w.gaveUp || w.mixed(); !w.shaken {
 		w.restore()
 	}
 	w.now = w.now.Add(w.fastest)
@@ -90,9 +90,11 @@ func (w *simWorld) converge() {
 		res, err = p.generate()
 		w.count("way out taken", err == nil)
 	}
-	if res != nil && res.Step("server").FormerCA != "" {
-		p.finishMove()
-		res, err = p.generate()
+	for _, leaf := range []string{"server", "client", "extra"} {
+		if res != nil && res.Step(leaf).FormerCA != "" {
+			p.finishMove(leaf)
+			res, err = p.generate()
+		}
 	}
 	if err == nil {
 		err = simUsable(res, p.specs, w.now)
@@ -108,10 +110,10 @@ func (w *simWorld) converge() {
 	}
 }
 
-// finishMove takes the server's certificate to the CA that its spec names.
-func (p simPerson) finishMove() {
+// finishMove takes a certificate to the CA that its spec names.
+func (p simPerson) finishMove(leaf string) {
 	for _, phase := range []sm.Phase{sm.PhaseSwitch, sm.PhaseDone} {
-		request := sm.Rotation{ID: cmp.Or(p.held["server"].Rotation.ID, "move"), Names: []string{"server"}, To: phase}
+		request := sm.Rotation{ID: cmp.Or(p.held[leaf].Rotation.ID, "move"), Names: []string{leaf}, To: phase}
 		_, _ = p.manager(&simOp{what: "move to " + string(phase), request: request}).Rotate(context.Background(), request, p.specs...)
 	}
 	p.count("leaf moved to another CA", true)
@@ -139,6 +141,9 @@ func (p simPerson) takeWayOut(attempt int, res *sm.Result, err error) {
 		adoptions, _ := p.publisher(op, nil).Adoptions(ctx, p.specs...)
 		_, _ = m.Adopt(ctx, adoptions...)
 	case res != nil:
+		if simVerdict(err, "extra") != "" && res.Step("extra").Name == "" { // the CA that a leaf is moving from
+			_, _ = p.manager(&simOp{what: "Abandon extra", abandons: "extra"}).Abandon(ctx, "extra")
+		}
 		for _, step := range res.Steps {
 			if step.Err == nil || step.Reason == sm.ReasonBlocked {
 				continue

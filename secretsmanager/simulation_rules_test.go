@@ -24,6 +24,9 @@ func (o *simOracle) checkWrite(op *simOp, name string, old, next *simRecord) {
 		o.require(old.Format == 0 || old.readable(), op, name, "a newer format is left alone")
 		o.require(old.Revision <= op.revision || next != nil || !op.cleanup, op, name, "a lower revision neither reverts nor deletes")
 	}
+	if op.adopts && next != nil {
+		o.tainted[next.Version.Lineage] = true // a copy has no history
+	}
 	if op.abandons != "" {
 		o.shaken = true
 	}
@@ -54,6 +57,9 @@ func (o *simOracle) checkWrite(op *simOp, name string, old, next *simRecord) {
 
 // proven reports whether the operation could see, all along, that a root had been stored.
 func (o *simOracle) proven(op *simOp, name string) bool {
+	if o.shaken && o.forcedAt > op.began {
+		return false // an outsider may have hidden the proof for a while
+	}
 	for _, r := range o.witnesses(name) {
 		if r.step < op.began && !op.stale && !o.mixed() {
 			return true
@@ -80,7 +86,7 @@ func (o *simOracle) checkDeletion(op *simOp, name string, old *simRecord) {
 	o.require(op.cleanup && !op.wants(name) && name != ledgerName, op, name, "only Cleanup deletes, and only what is unwanted")
 	o.require(!old.Root || slices.Contains(op.named, name), op, name, "a root is deleted only by name")
 	for _, r := range o.held {
-		if _, names := r.Inputs[name]; names && r.step < op.began {
+		if _, names := r.Inputs[name]; names && r.step < op.began && !r.misplaced() {
 			o.require(op.stale || r.secret.Labels[sm.IdentityLabel] == "", op, name, "nothing in use is deleted")
 		}
 	}
@@ -166,7 +172,7 @@ func (o *simOracle) start(r *simRecord, req sm.Rotation) bool {
 	}
 	seen := o.started[id]
 	o.started[id], o.started[id+" immediate"] = true, req.Immediate || o.started[id+" immediate"]
-	return !seen || o.shaken
+	return !seen || o.shaken || o.tainted[r.Version.Lineage]
 }
 
 // checkKeys finds a cause for each key that comes, signs, loses trust or goes.
@@ -251,11 +257,13 @@ func (o *simOracle) checkPhase(op *simOp, name string, old, next *simRecord) {
 	o.count(fmt.Sprint(to.Phase, " on request"), true)
 	byClock := old.Due != 0 && op.now.Unix() >= old.Due
 	o.require(!op.held || byClock || to.Phase == sm.PhaseAborted, op, name, "a phase waits for the gate")
-	if _, signer := old.signer(); to.Phase == sm.PhaseAborted || signer.cert != nil && !op.now.Before(signer.cert.NotAfter) {
+	expired := func(key simKey) bool { return key.trusted && key.cert != nil && !op.now.Before(key.cert.NotAfter) }
+	if to.Phase == sm.PhaseAborted || slices.ContainsFunc(slices.Collect(maps.Values(old.generations())), expired) {
 		return
 	}
 	for dependant, r := range o.held {
-		lags := r.step < op.began && op.wants(dependant) && old.Version.After(r.Inputs[name])
-		o.require(!lags, op, dependant, "a phase waits for its dependants")
+		lags := r.step < op.began && !r.misplaced() && op.wants(dependant) && old.Version.After(r.Inputs[name])
+		hidden := op.stale && r.forced // a stale list shows it as it was before it was put back
+		o.require(!lags || hidden, op, dependant, "a phase waits for its dependants")
 	}
 }

@@ -42,6 +42,7 @@ type simWorld struct {
 	audited        int            // the number of changes at the last audit
 	auditors       [3]*simAuditor // by revision
 	lostItsNotes   bool           // the record of roots was lost once
+	swapped        bool           // two records have changed places
 	auditedAt      time.Time
 
 	lists    [][]*corev1.Secret // what a List would have shown at each moment
