@@ -51,6 +51,54 @@ func TestAdoptTheDirectoriesOfSeveralMachines(t *testing.T) {
 	assert.NotContains(t, hosts, "192.0.2.1")
 }
 
+func TestAdoptedMachinesKeepTheirPortsHoweverTheyAreTyped(t *testing.T) {
+	t.Parallel()
+	source, s := newSite(t), newSite(t)
+	cp := controlplanetest.New(t, controlplane.Config{Endpoint: "api.example.com:6443", Machines: []controlplane.Machine{
+		{Name: "cp1", Address: "192.0.2.1", Port: 7443, Hosts: []string{"one.example.com"}}, {Name: "cp2", Address: "fd00::2", Port: 7443},
+	}})
+	require.NoError(t, controlplane.WriteAdmin(source.path("kubernetes"), cp.Result))
+	args := source.inPlace()
+	for _, name := range []string{"cp1", "cp2"} {
+		files, err := controlplane.FilesOf(cp.Config, cp.Result, name)
+		require.NoError(t, err)
+		_, err = files.Write(source.path(name))
+		require.NoError(t, err)
+		args = append(args, "-adopt", source.path(name))
+	}
+	s.run(args...)
+	s.writesNothing("-machines", " CP1 = 192.0.2.1, cp2=[FD00:0::2]")
+}
+
+func TestRecoverASetThatHasGrown(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.run("-endpoint", "api.example.com:6443")
+	s.run("-machines", twoMachines)
+	roots := s.roots()
+	require.NoError(t, os.RemoveAll(s.path("state")))
+	adopt := append(s.inPlace(), "-adopt", s.path("machines/cp1"), "-adopt", s.path("machines/cp2"))
+	s.refuses("delete pki/apiserver.crt", adopt...)
+	require.NoError(t, os.Remove(s.path("kubernetes/pki/apiserver.crt")))
+	s.run(adopt...)
+	assert.True(t, slices.Equal(roots, s.roots()))
+}
+
+func TestRestartsAreAdvisedAlsoIfAFileIsHeldBack(t *testing.T) {
+	t.Parallel()
+	for dir, args := range map[string][]string{"kubernetes": nil, "machines/cp1": {"-machines", twoMachines}} {
+		s := newSite(t)
+		s.run(args...)
+		manifest := s.path(dir + "/manifests/kube-apiserver.yaml")
+		require.NoError(t, os.MkdirAll(filepath.Dir(manifest), 0o700))
+		require.NoError(t, os.WriteFile(manifest, []byte(`{"spec": {"containers": [{"args": ["--secure-port=6443"]}]}}`), 0o600))
+		output, touched, err := s.try("-rotate", "encryption-key,service-account-key", "-id", "leak", "-immediate")
+		assert.ErrorContains(t, err, "encryption-provider-config", dir)
+		assert.Contains(t, touched, dir+"/pki/sa.key")
+		assert.Regexp(t, "Restart( on cp1)?: kube-apiserver, kube-controller-manager", output, dir)
+	}
+}
+
 func TestARotationWaitsForTheManifests(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)

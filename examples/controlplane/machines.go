@@ -30,7 +30,7 @@ func writeMachines(o options, config controlplane.Config, result *secretsmanager
 		errs = append(errs, err)
 	}
 	if _, err := os.Stat(filepath.Join(o.kubernetesDir(), "pki/apiserver.crt")); err == nil {
-		_, err := fmt.Fprintf(out, "\nThe components' credentials in %s are no longer renewed: run them on their machine's directory.\n", o.kubernetesDir())
+		_, err := fmt.Fprintf(out, "\nThe components' credentials in %s are no longer renewed: run them on their machine's directory, and delete pki/apiserver.crt here.\n", o.kubernetesDir())
 		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
@@ -42,14 +42,13 @@ func writeMachine(dir string, config controlplane.Config, name string, result *s
 		return err
 	}
 	rollout, err := files.Write(dir)
+	// An installer would restart the components here, also if only some files could be written.
+	// This program is done once it has told you to.
+	if !isFirst(&result.Plan) {
+		err = errors.Join(err, advise(out, " on "+name, rollout))
+	}
 	if err != nil {
 		return err
-	}
-	// An installer would restart the components here. This program is done once it has told you to.
-	if !isFirst(&result.Plan) {
-		if err := advise(out, " on "+name, rollout); err != nil {
-			return err
-		}
 	}
 	return files.MarkRolledOut(dir)
 }

@@ -115,10 +115,12 @@ func write(o options, config controlplane.Config, result *secretsmanager.Result,
 	if len(config.Machines) > 0 {
 		return writeMachines(o, config, result, out)
 	}
-	if err := exceptDue(controlplane.WriteKubeadm(o.kubernetesDir(), result)); err != nil || isFirst(&result.Plan) {
-		return err // after the first pass nothing runs yet
+	err := exceptDue(controlplane.WriteKubeadm(o.kubernetesDir(), result))
+	if isFirst(&result.Plan) {
+		return err // nothing runs yet
 	}
-	return advise(out, "", controlplane.RolloutOf(result))
+	// Some files may be written in spite of an error, and the next pass would show no change for them.
+	return errors.Join(err, advise(out, "", controlplane.RolloutOf(result)))
 }
 
 // exceptDue drops an error about certificates that are due. The pass reports those once, at the end.

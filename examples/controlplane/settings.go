@@ -58,7 +58,9 @@ func loadSettings(o options, adopted *controlplane.Config) (settings, error) {
 		s.Key = pki.KeyAlgorithm(o.key)
 	}
 	if o.given["machines"] {
-		s.setMachines(o.machines)
+		if err := s.setMachines(o.machines); err != nil {
+			return s, err
+		}
 	}
 	if len(s.Machines) == 0 && len(machineDirs(o)) > 0 {
 		return s, fmt.Errorf("%s has machines, and %s names none: give -machines again", o.machinesDir(), o.settingsFile())
@@ -83,13 +85,18 @@ func (s *settings) adopt(cluster controlplane.Config) {
 }
 
 // setMachines keeps what adoption has learned of the machines that stay, and forgets the others.
-func (s *settings) setMachines(machines []controlplane.Machine) {
+func (s *settings) setMachines(typed []controlplane.Machine) error {
+	machines, err := controlplane.MachinesOf(controlplane.Config{Endpoint: s.Endpoint, Machines: typed})
+	if err != nil {
+		return err
+	}
+	for i, m := range machines {
+		machines[i] = controlplane.Machine{Name: m.Name, Address: m.Address} // without the defaults, which follow the endpoint
+	}
 	before := s.Machines
-	s.Machines = slices.Clone(machines)
+	s.Machines = machines
 	for _, old := range before {
-		i := slices.IndexFunc(machines, func(m controlplane.Machine) bool {
-			return strings.EqualFold(m.Name, old.Name) && m.Address == old.Address
-		})
+		i := slices.IndexFunc(machines, func(m controlplane.Machine) bool { return m.Name == old.Name && m.Address == old.Address })
 		if i >= 0 {
 			s.Machines[i] = old
 			continue
@@ -106,6 +113,7 @@ func (s *settings) setMachines(machines []controlplane.Machine) {
 			s.Roles[component] = role
 		}
 	}
+	return nil
 }
 
 // save replaces the file in one step, since another run may be reading it.

@@ -118,7 +118,7 @@ func TestFromKubeadmRefuses(t *testing.T) {
 		"huge file":         {files: changes{"pki/ca.crt": make([]byte, 1<<20+1)}, text: "pki/ca.crt is over the limit"},
 		"not a CA":          {files: changes{"pki/ca.crt": leaf, "pki/ca.key": leafKey}, text: "pki/ca.crt"},
 		"mismatched leaf":   {files: changes{"pki/ca.key": nil, "pki/apiserver.key": otherKey}, text: "pki/apiserver.key", is: pki.ErrKeyMismatch},
-		"new client CA":     {extraCAs: []string{controlplane.ClientCA}, text: `no "client-ca"`},
+		"new client CA":     {extraCAs: []string{controlplane.ClientCA}, text: `no "client-ca": adopt it with`},
 		"other groups":      {files: changes{"static-tokens.csv": []byte("MDEyMzQ1678,kube-apiserver-health-check,1,admins\n")}, text: "row 1"},
 		"tokens elsewhere": {
 			files: changes{"static-tokens.csv": nil, manifest: apiServerPod("--token-auth-file=/etc/tokens")}, text: "copy that file to static-tokens.csv",

@@ -74,13 +74,17 @@ func sharedHosts(machines []*kubeadmDir) []string {
 	return hosts
 }
 
-// checkNamesAreKnown returns an error for each of several machines whose files do not name it.
+// checkNamesAreKnown returns an error for each of several machines whose files lack its name or its address.
 func (k kubeadmCluster) checkNamesAreKnown() error {
 	machines := k.machines()
 	var errs []error
 	for _, d := range machines {
 		if len(machines) > 1 && d.nodeName() == "" {
 			errs = append(errs, fmt.Errorf("%sno file names its node: in kubelet.conf, rename the user to system:node:NAME, also in its context", d.prefix))
+		}
+		if _, isIP := hostname.IP(d.describe(false).Address); len(machines) > 1 && !isIP {
+			errs = append(errs, fmt.Errorf("%sneither a manifest nor scheduler.conf shows its IP address: put that into scheduler.conf, "+
+				"or delete pki/apiserver.crt there if no API server runs on it any more", d.prefix))
 		}
 	}
 	return errors.Join(errs...)

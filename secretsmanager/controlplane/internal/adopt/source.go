@@ -106,12 +106,12 @@ func adoptOnTrial(ctx context.Context, trial *secretsmanager.Manager, adoption s
 	return secret.Data, nil
 }
 
-// checkDuties covers the CAs that take over a duty at once, so that a new one would lock out the
-// holders of old certificates.
+// checkDuties refuses a Config that has split off a duty which the cluster has not. That takes a
+// rotation and other flags, and an adoption changes nothing for the cluster's components.
 func (a *adopter) checkDuties() {
 	for _, ca := range []string{declare.ClientCA, declare.KubeletCA, declare.EtcdPeerCA} {
 		if _, seen := a.taken[ca]; a.Has(ca) && !seen {
-			a.refuse("the cluster has no %q, and a new one would cut off its peers: leave it out of Config.ExtraCAs, and choose Config.Identities that do not bring it", ca)
+			a.refuse("the cluster has no %q: adopt it with Config.ExtraCAs and Config.Identities that do not bring that CA, and add it afterwards, which starts a rotation", ca)
 		}
 	}
 }
