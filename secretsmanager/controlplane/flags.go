@@ -17,6 +17,8 @@ type CommandLines struct {
 //
 // With [Config.Machines], m is one of them, or just has its Name. Only Dir and Joins may differ.
 //
+// While [Moving] names any secret, take [MachineFiles.Flags] instead, which know the phase.
+//
 // Append flags of your own, such as etcd's --data-dir. A later flag wins, unless it takes a list.
 func Flags(config Config, m Machine) (CommandLines, error) {
 	lines, err := machine.Flags(declare.Config(config), m)

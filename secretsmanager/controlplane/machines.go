@@ -104,6 +104,7 @@ type Checksum = struct {
 // front proxy's CA. For a Config without Machines, pass an empty name to get the files of [WriteKubeadm].
 //
 // It fails if a root or one of this machine's secrets has failed. Those of other machines do not matter.
+// It also refuses what [NodesOf] refuses.
 func FilesOf(config Config, result *secretsmanager.Result, name string) (*MachineFiles, error) {
 	set, err := machine.FilesOf(declare.Config(config), result, name)
 	if err != nil {

@@ -246,7 +246,7 @@ func TestNodesOf(t *testing.T) {
 		{Server: "https://api.demo.internal.example.com", ClientSigner: "ca", ServingSigner: "kubelet-ca", Callers: "kubelet-ca"}:        gardenerConfig(),
 		{Server: "https://api.demo.hypershift.local:6443", ClientSigner: "client-ca", ServingSigner: "client-ca", Callers: "kubelet-ca"}: openShiftConfig(),
 	} {
-		nodes, err := controlplane.NodesOf(config)
+		nodes, err := controlplane.NodesOf(config, nil)
 		require.NoError(t, err)
 		assert.Equal(t, want, nodes)
 	}

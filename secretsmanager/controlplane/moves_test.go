@@ -2,11 +2,15 @@ package controlplane_test
 
 import (
 	"cmp"
+	"context"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -16,6 +20,7 @@ import (
 	"github.com/planekeys/planekeys/secretsmanager"
 	"github.com/planekeys/planekeys/secretsmanager/controlplane"
 	"github.com/planekeys/planekeys/secretsmanager/controlplane/controlplanetest"
+	"github.com/planekeys/planekeys/secretsmanager/driver"
 )
 
 // rolledOut is what the consumers of one state trust and present, by the verifier's name.
@@ -30,6 +35,8 @@ func rollOutAll(t *testing.T, cp *fixture) rolledOut {
 	t.Helper()
 	machine := cp.Config.Machines[0]
 	rollOut(t, cp, machine.Name, machine.Dir)
+	nodes, err := controlplane.NodesOf(cp.Config, cp.Result)
+	require.NoError(t, err)
 	lines := filesOf(t, cp, machine.Name).Flags
 	read := func(flags []string, names ...string) []byte {
 		values := flagValues(flags)
@@ -37,16 +44,15 @@ func rollOutAll(t *testing.T, cp *fixture) rolledOut {
 		require.NoError(t, err, names)
 		return data
 	}
-	issued := func(signer string) map[string][]byte {
+	issued := func(signer, name string) map[string][]byte {
 		ca, err := pki.LoadCA(read(lines.ControllerManager, "cluster-signing-"+signer+"-cert-file", "cluster-signing-cert-file"),
 			read(lines.ControllerManager, "cluster-signing-"+signer+"-key-file", "cluster-signing-key-file"))
 		require.NoError(t, err)
+		assert.Equal(t, cp.Data(name)["ca.crt"], ca.CertPEM(), "nodes know who signs")
 		cert, err := ca.Issue(pki.Request{CommonName: "system:node:w1", Now: cp.Clock.Now()})
 		require.NoError(t, err)
 		return map[string][]byte{signer: cert.CertPEM()}
 	}
-	nodes, err := controlplane.NodesOf(cp.Config)
-	require.NoError(t, err)
 	clients := map[string][]byte{}
 	for _, spec := range cp.Specs {
 		if _, ok := spec.(secretsmanager.KubeconfigSpec); ok {
@@ -63,7 +69,9 @@ func rollOutAll(t *testing.T, cp *fixture) rolledOut {
 			"callers": {"API server": read(lines.APIServer, "kubelet-client-certificate")},
 			"peers":   {"member": read(lines.Etcd, "peer-cert-file")},
 		},
-		signed: map[string]map[string][]byte{"clients": issued("kubelet-client"), "kubelets": issued("kubelet-serving")},
+		signed: map[string]map[string][]byte{
+			"clients": issued("kubelet-client", nodes.ClientSigner), "kubelets": issued("kubelet-serving", nodes.ServingSigner),
+		},
 	}
 }
 
@@ -83,22 +91,28 @@ func (r rolledOut) refused(t *testing.T, chains map[string]map[string][]byte) (n
 	return names
 }
 
-// checkChange takes a running set from one choice of CAs to another.
-func checkChange(t *testing.T, from, to controlplane.Config) {
-	base := machinesConfig(1)
-	base.Machines[0].Dir, base.VerifyKubelets, base.Key = t.TempDir(), true, pki.ECDSAP256
-	base.Identities, base.ExtraCAs = from.Identities, from.ExtraCAs
-	cp := controlplanetest.New(t, base)
+// runningOn returns a set of one machine with a choice of CAs.
+func runningOn(t *testing.T, choice controlplane.Config) *fixture {
+	config := machinesConfig(1)
+	config.Machines[0].Dir, config.VerifyKubelets = t.TempDir(), true
+	config.Identities, config.ExtraCAs = choice.Identities, choice.ExtraCAs
+	cp := controlplanetest.New(t, config)
 	require.Empty(t, controlplane.Moving(cp.Result), "a new set has nothing to move")
+	return cp
+}
+
+// checkChange takes a running set to another choice of CAs.
+func checkChange(t *testing.T, cp *fixture, to controlplane.Config) {
+	dir := cp.Config.Machines[0].Dir
 	first, formerCAs := rollOutAll(t, cp), controlplane.CAs(cp.Specs)
-	if from.Identities != to.Identities && !slices.Contains([]controlplane.Identities{from.Identities, to.Identities}, controlplane.Kubeadm) {
-		// Gardener and OpenShift sign these with different CAs that both have, so there is no overlap.
-		delete(first.signed, "kubelets")
-	}
 
 	cp.Config.Identities, cp.Config.ExtraCAs = to.Identities, to.ExtraCAs
 	ofPass := controlplane.RolloutOf(cp.Generate())
-	assert.Subset(t, ofPass.Restart, write(t, cp, "cp1", base.Machines[0].Dir).Restart)
+	ofFiles := write(t, cp, "cp1", dir).Restart
+	if cp.Secret("kubelet.cp1") == nil {
+		ofFiles = slices.DeleteFunc(ofFiles, func(component string) bool { return component == "kubelet" }) // its kubeconfig has only left the set
+	}
+	assert.Subset(t, ofPass.Restart, ofFiles)
 	last := rollOutAll(t, cp)
 	assert.Empty(t, last.refused(t, first.presents), "in trust")
 	assert.Empty(t, last.refused(t, first.signed), "in trust")
@@ -108,13 +122,15 @@ func checkChange(t *testing.T, from, to controlplane.Config) {
 		}
 	}
 	assert.Empty(t, first.refused(t, last.presents), "before trust")
-	if len(from.ExtraCAs) == 0 && cmp.Or(from.Identities, controlplane.Kubeadm) == controlplane.Kubeadm {
-		assert.Empty(t, first.refused(t, last.signed), "a new CA signs with the old key until the switch")
-	}
+	assert.Empty(t, first.refused(t, last.signed), "before trust")
 
+	id := "to-" + strings.ToLower(string(to.Identities))
 	for _, next := range []secretsmanager.Phase{"switch", "done"} {
 		if names := controlplane.Moving(cp.Result); len(names) > 0 {
-			cp.Rotate(phase(next, names...))
+			ofPass = controlplane.RolloutOf(cp.Rotate(secretsmanager.Rotation{ID: id, To: next, Names: names}))
+			if slices.Contains(write(t, cp, "cp1", dir).Restart, controlplane.ControllerManager) {
+				assert.Contains(t, ofPass.Restart, controlplane.ControllerManager, next)
+			}
 		}
 		now := rollOutAll(t, cp)
 		for _, pair := range [][2]rolledOut{{last, now}, {now, last}, {now, now}} {
@@ -135,6 +151,11 @@ func checkChange(t *testing.T, from, to controlplane.Config) {
 	_, err := cp.Manager.Cleanup(t.Context(), cp.Specs, gone...)
 	require.NoError(t, err)
 	assert.Empty(t, cp.Generate().Changed())
+	for _, ca := range gone {
+		for _, suffix := range []string{".crt", ".key", "-signer.crt"} {
+			require.NoError(t, os.RemoveAll(filepath.Join(dir, "pki", ca+suffix)))
+		}
+	}
 }
 
 func TestChangingExtraCAsCutsNobodyOff(t *testing.T) {
@@ -154,20 +175,136 @@ func TestChangingExtraCAsCutsNobodyOff(t *testing.T) {
 	for _, change := range changes {
 		t.Run(fmt.Sprint(change), func(t *testing.T) {
 			t.Parallel()
-			checkChange(t, controlplane.Config{ExtraCAs: change[0]}, controlplane.Config{ExtraCAs: change[1]})
+			checkChange(t, runningOn(t, controlplane.Config{ExtraCAs: change[0]}), controlplane.Config{ExtraCAs: change[1]})
 		})
 	}
 }
 
 func TestChangingIdentitiesCutsNobodyOff(t *testing.T) {
 	t.Parallel()
-	all := []controlplane.Identities{controlplane.Kubeadm, controlplane.Gardener, controlplane.OpenShift}
+	all := []controlplane.Config{
+		{Identities: controlplane.Kubeadm},
+		{Identities: controlplane.Kubeadm, ExtraCAs: []string{"client-ca"}},
+		{Identities: controlplane.Kubeadm, ExtraCAs: []string{"kubelet-ca"}},
+		{Identities: controlplane.Gardener},
+		{Identities: controlplane.OpenShift},
+	}
+	hasKubeletCA := func(c controlplane.Config) bool {
+		return c.Identities != controlplane.Kubeadm || slices.Contains(c.ExtraCAs, "kubelet-ca")
+	}
 	for _, from := range all {
 		for _, to := range all {
-			t.Run(fmt.Sprint(from, " to ", to), func(t *testing.T) {
+			if from.Identities == to.Identities {
+				continue
+			}
+			t.Run(fmt.Sprint(from.Identities, from.ExtraCAs, " to ", to.Identities, to.ExtraCAs), func(t *testing.T) {
 				t.Parallel()
-				checkChange(t, controlplane.Config{Identities: from}, controlplane.Config{Identities: to})
+				cp := runningOn(t, from)
+				withOpenShift := from.Identities == controlplane.OpenShift || to.Identities == controlplane.OpenShift
+				if withOpenShift && hasKubeletCA(from) && hasKubeletCA(to) {
+					checkRefused(t, cp, to, `change to Kubeadm without "kubelet-ca"`)
+					checkChange(t, cp, all[0])
+				}
+				checkChange(t, cp, to)
 			})
 		}
+	}
+}
+
+// checkRefused tries a change that must be refused, and takes it back.
+func checkRefused(t *testing.T, cp *fixture, to controlplane.Config, advice string) {
+	from, before := cp.Config, rollOutAll(t, cp)
+	cp.Config.Identities, cp.Config.ExtraCAs = to.Identities, to.ExtraCAs
+	_, filesErr := controlplane.FilesOf(cp.Config, cp.Generate(), "cp1")
+	_, nodesErr := controlplane.NodesOf(cp.Config, cp.Result)
+	for _, err := range []error{filesErr, nodesErr} {
+		require.ErrorIs(t, err, secretsmanager.ErrRefused)
+		assert.ErrorContains(t, err, advice)
+	}
+
+	cp.Config = from
+	require.Empty(t, controlplane.Moving(cp.Generate()))
+	after := rollOutAll(t, cp)
+	for _, pair := range [][2]rolledOut{{before, after}, {after, before}} {
+		assert.Empty(t, pair[0].refused(t, pair[1].presents), "taken back")
+		assert.Empty(t, pair[0].refused(t, pair[1].signed), "taken back")
+	}
+}
+
+func TestWriteKubeadmRefusesTheKubeletCAOfOtherIdentities(t *testing.T) {
+	t.Parallel()
+	for from, to := range map[controlplane.Identities]controlplane.Identities{
+		controlplane.Gardener: controlplane.OpenShift, controlplane.OpenShift: controlplane.Gardener,
+	} {
+		cp := controlplanetest.New(t, controlplane.Config{Identities: from})
+		cp.Config.Identities = to
+		assert.ErrorContains(t, controlplane.WriteKubeadm(t.TempDir(), cp.Generate()), "was made for other Identities")
+	}
+}
+
+func TestAKubeletCAOfYourOwnSuitsAnyIdentities(t *testing.T) {
+	t.Parallel()
+	own, err := pki.NewCA(pki.CARequest{CommonName: "example-nodes"})
+	require.NoError(t, err)
+	key, err := own.KeyPEM()
+	require.NoError(t, err)
+	for _, config := range []controlplane.Config{openShiftConfig(), gardenerConfig()} {
+		result := adoptAll(t, config, []secretsmanager.Adoption{{
+			Spec: secretsmanager.CASpec{Name: "kubelet-ca"}, Data: secretsmanager.Material{"ca.crt": own.CertPEM(), "ca.key": key},
+		}})
+		_, err := controlplane.NodesOf(config, result)
+		assert.NoError(t, err, config.Identities)
+	}
+}
+
+func TestAnExtraCAComesBackOnlyAfterCleanup(t *testing.T) {
+	t.Parallel()
+	for _, ca := range []string{"client-ca", "kubelet-ca", "etcd-peer-ca"} {
+		with := controlplane.Config{ExtraCAs: []string{ca}}
+		cp := runningOn(t, with)
+		cp.Config.ExtraCAs = nil
+		names := controlplane.Moving(cp.Generate())
+		cp.Rotate(phase("switch", names...))
+		cp.Rotate(phase("done", names...))
+
+		checkRefused(t, cp, with, "name it to Cleanup")
+		_, err := cp.Manager.Cleanup(t.Context(), cp.Specs, ca)
+		require.NoError(t, err)
+		checkChange(t, cp, with)
+	}
+}
+
+func TestTheDriverFinishesWhatIsMoving(t *testing.T) {
+	t.Parallel()
+	for _, asked := range []bool{false, true} {
+		cp := runningOn(t, controlplane.Config{ExtraCAs: []string{"client-ca"}})
+		last := rollOutAll(t, cp)
+		cp.Config.ExtraCAs = []string{"kubelet-ca", "etcd-peer-ca"}
+		moving := controlplane.Moving(cp.Generate())
+		require.Subset(t, moving, []string{"kubelet.cp1", "kubelet-ca", "etcd-peer-ca"})
+		var request driver.Request
+		if asked {
+			request = driver.Request{ID: "move", Names: moving}
+		}
+		objection := errors.New("the machine is behind")
+		gate := func(context.Context, *secretsmanager.Result, []string) error { return objection }
+		d, err := driver.New(cp.Store, driver.Options{Gate: gate, Clock: cp.Clock})
+		require.NoError(t, err)
+
+		for _, want := range []secretsmanager.Phase{"trust", "switch", ""} {
+			outcome, err := d.Step(t.Context(), request, cp.Specs...)
+			require.NoError(t, err)
+			cp.Result, objection = outcome.Result, nil
+			for _, name := range moving {
+				assert.Equal(t, want, cp.Step(name).Phase, "%s, asked: %v", name, asked)
+			}
+			now := rollOutAll(t, cp)
+			for _, pair := range [][2]rolledOut{{last, now}, {now, last}} {
+				assert.Empty(t, pair[0].refused(t, pair[1].presents), want)
+				assert.Empty(t, pair[0].refused(t, pair[1].signed), want)
+			}
+			last = now
+		}
+		assert.Empty(t, controlplane.Moving(cp.Result))
 	}
 }

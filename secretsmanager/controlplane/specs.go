@@ -2,7 +2,6 @@ package controlplane
 
 import (
 	"slices"
-	"time"
 
 	"github.com/planekeys/planekeys/secretsmanager"
 	"github.com/planekeys/planekeys/secretsmanager/controlplane/internal/declare"
@@ -37,27 +36,7 @@ func ObsoleteRoots(specs []secretsmanager.Spec) []string {
 // Moving returns the secrets that a change of [Config.ExtraCAs] or [Config.Identities] has left between
 // two CAs. They are in the phase trust. Roll that out, and take them to switch and done as the Names of
 // one [secretsmanager.Rotation].
-func Moving(result *secretsmanager.Result) []string {
-	if result == nil {
-		return nil
-	}
-	var names []string
-	for _, step := range result.Steps {
-		if step.FormerCA != "" || isSplitting(result, step) {
-			names = append(names, step.Name)
-		}
-	}
-	return names
-}
-
-// isSplitting reports whether an extra CA is in a rotation and still made from another CA.
-func isSplitting(result *secretsmanager.Result, step secretsmanager.Step) bool {
-	if step.Phase == "" || !slices.Contains(declare.ExtraCAs(), step.Name) {
-		return false
-	}
-	secret := result.Secret(step.Name)
-	return secret != nil && len(secretsmanager.Inspect(secret, time.Time{}).Inputs) > 0
-}
+func Moving(result *secretsmanager.Result) []string { return declare.Moving(result) }
 
 // CAs returns the names of the CAs among the specs, for the Names of a [secretsmanager.Rotation].
 // Which ones a control plane has depends on its identities, tunnel and further CAs.

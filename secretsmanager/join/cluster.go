@@ -35,7 +35,7 @@ type Cluster struct {
 
 // ClusterOf returns the Cluster of a control plane, from a result for its specs.
 func ClusterOf(config controlplane.Config, result *secretsmanager.Result) (Cluster, error) {
-	nodes, err := controlplane.NodesOf(config)
+	nodes, err := controlplane.NodesOf(config, result)
 	if err != nil {
 		return Cluster{}, err
 	}

@@ -26,7 +26,7 @@ func TestServersOnTheirFilesAreCurrentWhileCAsChange(t *testing.T) {
 	steps := 0
 	for _, config := range []controlplane.Config{
 		{}, {ExtraCAs: all[:1]}, {ExtraCAs: all}, {ExtraCAs: all[2:]}, {},
-		{Identities: controlplane.Gardener}, {Identities: controlplane.OpenShift},
+		{Identities: controlplane.Gardener}, {}, {Identities: controlplane.OpenShift}, {},
 	} {
 		config.Endpoint, config.ServiceAccountKey = "127.0.0.1:6443", pki.ECDSAP256
 		specs, err := controlplane.Specs(config)
@@ -45,6 +45,9 @@ func TestServersOnTheirFilesAreCurrentWhileCAsChange(t *testing.T) {
 			require.NoError(t, err)
 			result, moving = outcome.Result, len(outcome.Automatic) > 0
 		}
+		removed := slices.DeleteFunc(slices.Clone(all), func(ca string) bool { return slices.Contains(controlplane.CAs(specs), ca) })
+		_, err = d.Manager().Cleanup(t.Context(), specs, removed...)
+		require.NoError(t, err)
 	}
 	assert.Greater(t, steps, 14, "the changes went through phases")
 }

@@ -1,6 +1,11 @@
 package declare
 
-import "slices"
+import (
+	"slices"
+	"time"
+
+	"github.com/planekeys/planekeys/secretsmanager"
+)
 
 // A duty is named after the extra CA that can take it over. Without that CA, its parent does it.
 
@@ -48,4 +53,27 @@ func (p *Plane) absorbs(ca string) (absent []string) {
 		}
 	}
 	return absent
+}
+
+// Moving returns the secrets that are between two CAs.
+func Moving(result *secretsmanager.Result) []string {
+	if result == nil {
+		return nil
+	}
+	var names []string
+	for _, step := range result.Steps {
+		if step.FormerCA != "" || isSplitting(result, step) {
+			names = append(names, step.Name)
+		}
+	}
+	return names
+}
+
+// isSplitting reports whether an extra CA is in a rotation and still made from another CA.
+func isSplitting(result *secretsmanager.Result, step secretsmanager.Step) bool {
+	if step.Phase == "" || !slices.Contains(ExtraCAs(), step.Name) {
+		return false
+	}
+	secret := result.Secret(step.Name)
+	return secret != nil && len(secretsmanager.Inspect(secret, time.Time{}).Inputs) > 0
 }

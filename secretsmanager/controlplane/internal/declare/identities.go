@@ -94,9 +94,12 @@ func (b *builder) addGardenerClients() {
 	}
 }
 
+// BootstrapClient is a kubeconfig that only OpenShift's identities have.
+const BootstrapClient = "kas-bootstrap-client"
+
 func (b *builder) addOpenShiftClients() {
 	b.login(Admin, AdminCA, ScopeExternal, as("system:admin", Masters))
-	bootstrap := b.certified("kas-bootstrap-client", ClientCA, ScopeInternal, serviceAccount("openshift-machine-config-operator", "node-bootstrapper"))
+	bootstrap := b.certified(BootstrapClient, ClientCA, ScopeInternal, serviceAccount("openshift-machine-config-operator", "node-bootstrapper"))
 	bootstrap.Labels = b.scopeLabel("bootstrap")
 	b.add(bootstrap)
 }

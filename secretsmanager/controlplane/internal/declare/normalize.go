@@ -29,6 +29,8 @@ type Plane struct {
 	Services           []netip.Prefix
 	// Machine is set in the plane of one machine, which On and Find return.
 	Machine Machine
+	// signers is set by At.
+	signers Signers
 }
 
 // Normalize checks what the manager cannot, or could not name by its field in Config.

@@ -53,6 +53,9 @@ func FilesOf(config declare.Config, result *secretsmanager.Result, name string) 
 	if err != nil {
 		return nil, err
 	}
+	if p, err = p.At(result); err != nil {
+		return nil, err
+	}
 	name = p.Machine.Name
 	inputs := inputsOf(p)
 	readers := readersOf(inputs)
@@ -95,6 +98,13 @@ func kubeadmFiles(result *secretsmanager.Result) (*Set, error) {
 	s, err := collect(result, layout(), "")
 	if err != nil {
 		return nil, err
+	}
+	// With no Config, the identities show by a client that only OpenShift's have. A role may omit
+	// that one, so this counts only where something moves.
+	if len(declare.Moving(result)) > 0 {
+		if err := declare.CheckKubeletCA(result, result.Step(declare.BootstrapClient).Name != ""); err != nil {
+			return nil, err
+		}
 	}
 	s.owner.node, _ = nodeOf(s.data)
 	return s, nil

@@ -154,12 +154,12 @@ func (f flagger) controllerManager() []string {
 	sign := func(signer, ca string) {
 		flags = append(flags, f.file("cluster-signing-"+signer+"cert-file", BasePath(ca)+"-signer.crt"), f.key("cluster-signing-"+signer+"key-file", ca))
 	}
-	if clients := f.Signer(declare.ClientCA); clients == f.KubeletServingCA() {
-		sign("", clients)
+	if signers := f.Signers(); signers.Client == signers.Serving {
+		sign("", signers.Client)
 	} else {
-		sign("kube-apiserver-client-", clients)
-		sign("kubelet-client-", clients)
-		sign("kubelet-serving-", f.KubeletServingCA())
+		sign("kube-apiserver-client-", signers.Client)
+		sign("kubelet-client-", signers.Client)
+		sign("kubelet-serving-", signers.Serving)
 		sign("legacy-unknown-", declare.CA)
 	}
 	return flags

@@ -37,6 +37,7 @@ func RolloutOf(result *secretsmanager.Result) Rollout {
 	}
 	for _, step := range result.Steps {
 		r.moveStarted(step)
+		r.moveSwitched(step)
 		if len(step.ChangedKeys) == 0 {
 			continue
 		}
@@ -95,6 +96,14 @@ func (r *Rollout) moveStarted(step secretsmanager.Step) {
 		r.restart(etcd)
 	default:
 		r.restart(declare.APIServer, declare.ControllerManager, declare.Kubelet)
+	}
+}
+
+// moveSwitched covers the controller manager, which has signed with the former CA until now.
+func (r *Rollout) moveSwitched(step secretsmanager.Step) {
+	signed := step.FormerCA == declare.ClientCA || step.FormerCA == declare.KubeletCA
+	if signed && step.Phase == secretsmanager.PhaseSwitch && len(step.ChangedKeys) > 0 {
+		r.restart(declare.ControllerManager)
 	}
 }
 
