@@ -94,7 +94,6 @@ func (p *prober) withClient(address string, ask func(*rest.Config, kubernetes.In
 func (p *prober) askAPIServer(ctx context.Context, address string) []Finding {
 	findings, answered := p.askServer(ctx, p.apiServers, address)
 	if !answered {
-		findings[0].Secrets = append(findings[0].Secrets, controlplane.ServiceAccountKey, controlplane.StaticTokens, controlplane.EncryptionKey)
 		return findings
 	}
 	part := Finding{Part: APIServer, Name: address}

@@ -45,7 +45,7 @@ type Cluster struct {
 	NodeRanges []string
 	// Servers are any other TLS servers.
 	Servers []Server
-	// ForeignCAs are CAs from outside the set that parts may accept. Any other unknown
+	// ForeignCAs are CAs that parts may accept besides their bundle. Any other
 	// CA is taken for one that a rotation has dropped.
 	ForeignCAs []*x509.Certificate
 
@@ -100,9 +100,8 @@ func (c Cluster) Rewrite(ctx context.Context, present *secretsmanager.Result, ke
 	// The probe lists a server that cannot be asked as unseen, so the same word counts here.
 	restarted := true
 	for _, server := range servers {
-		if f := p.encryption(ctx, server); f.Unseen {
-			restarted = restarted && p.Vouch != nil && p.Vouch(present, f)
-		}
+		f := p.encryption(ctx, server)
+		restarted = restarted && (f.State == Current || p.vouched(f))
 	}
 	_, err = reencrypt.Run(ctx, present.Secret(key), servers, reencrypt.Options{OldServersRestarted: restarted})
 	return err

@@ -31,8 +31,8 @@
 // at etcd or a kubelet, and a cross certificate cannot make an old bundle look like a new one.
 //
 // It logs in only at an API server that it has verified against the result's bundle, with the rights
-// of [RBAC] and [TokenRBAC]. It stores nothing there. The one credential that it has made is a
-// ten-minute token for an audience that no server accepts.
+// of [RBAC] and [TokenRBAC]. Only [Cluster.Rewrite] and [Cluster.DropOldCAs] write there. The one
+// credential that it has made is a ten-minute token for an audience that no server accepts.
 //
 // It dials only the addresses of the [Cluster], and those of Nodes within NodeRanges. It uses no proxy.
 //

@@ -2,6 +2,7 @@ package probe_test
 
 import (
 	"crypto/tls"
+	"crypto/x509"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -49,6 +50,8 @@ func TestGateFollowsALeafToAnotherCA(t *testing.T) {
 		}
 		assert.ErrorContains(t, gate(results[0], results[1]), "it does not accept", name)
 		assert.ErrorContains(t, gate(results[1], results[2]), `not from the present key of "ca"`, name)
+		atSwitch := webhookAt(serve(t, mutualTLS(t, results[2].Data("webhook"))))
+		assert.ErrorContains(t, run(t, results[3], atSwitch).Err("ca"), "neither in its bundle", name)
 		for _, result := range results[1:] {
 			assert.NoError(t, gate(result, result), name)
 		}
@@ -62,6 +65,7 @@ func TestKubeletIsJudgedByTheCAThatSignsKubelets(t *testing.T) {
 		serving, err := signer.Issue(pki.Request{Hosts: []string{"127.0.0.1"}})
 		require.NoError(t, err)
 		config := mutualTLS(t, present.Data("admin"))
+		config.ClientCAs = x509.NewCertPool()
 		config.ClientCAs.AppendCertsFromPEM(present.Data(callers)["bundle.crt"])
 		config.Certificates = []tls.Certificate{serving.TLS()}
 		config.Certificates[0].Certificate = append(config.Certificates[0].Certificate, sent...)

@@ -107,28 +107,6 @@ func (p *prober) clusterInfo(ctx context.Context, client kubernetes.Interface, s
 	return findings
 }
 
-// frontProxy judges the bundles with which aggregated API servers verify their clients.
-func (p *prober) frontProxy(ctx context.Context, client kubernetes.Interface) []Finding {
-	clients, proxies := p.trustIn(p.clientBundle()), p.trustIn(secretsmanager.BundleName(controlplane.FrontProxyCA))
-	part := Finding{Part: ConfigMap, Name: metav1.NamespaceSystem + "/" + frontProxyMap}.about(Accepts, slices.Concat(clients.secrets, proxies.secrets)...)
-	configMap, err := client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(ctx, frontProxyMap, metav1.GetOptions{})
-	if err != nil {
-		return []Finding{part.failed("get it", err)}
-	}
-	const cure = "the API servers add to it once they have the present files"
-	findings := slices.Concat(
-		p.judgeBundle(part, clients, []byte(configMap.Data["client-ca-file"]), cure),
-		p.judgeBundle(part, proxies, []byte(configMap.Data["requestheader-client-ca-file"]), cure),
-	)
-	for i, f := range findings {
-		if f.Check == Refuses && f.State == Behind {
-			// API servers take a CA out of this ConfigMap only when it expires.
-			findings[i].Cure = "delete it once all API servers have the present files, and they write it anew"
-		}
-	}
-	return findings
-}
-
 // nodes lists what cannot be seen of each Node, and returns the kubelets that may be dialled.
 func (p *prober) nodes(ctx context.Context, client kubernetes.Interface) (findings []Finding, kubelets []string) {
 	secrets := p.kubeletCAs()

@@ -99,13 +99,22 @@ func TestRealPrograms(t *testing.T) {
 	asAdmin.Login = "super-admin"
 	require.NoError(t, asAdmin.Rewrite(t.Context(), results.switched, controlplane.EncryptionKey))
 
+	written := p.frontProxyUID(t)
+	require.NoError(t, asAdmin.DropOldCAs(t.Context(), results.done))
+	assert.Equal(t, written, p.frontProxyUID(t), "the API server is behind, and would put the old CAs back")
+
 	p.start(t, results.done)
 	p.publish(t, results.done)
 	_, err = p.admin.CoreV1().Secrets("default").Get(t.Context(), "old", metav1.GetOptions{})
 	require.NoError(t, err, "the data was rewritten")
 	assert.ErrorContains(t, run(t, results.done, p.cluster).Err(controlplane.FrontProxyCA), "delete it once all API servers")
-	require.NoError(t, p.admin.CoreV1().ConfigMaps("kube-system").Delete(t.Context(), "extension-apiserver-authentication", metav1.DeleteOptions{}))
+	assert.True(t, apierrors.IsForbidden(p.cluster.DropOldCAs(t.Context(), results.done)))
+	assert.Equal(t, written, p.frontProxyUID(t))
+	require.NoError(t, asAdmin.DropOldCAs(t.Context(), results.done))
 	p.awaitCurrent(t, results.done)
+	written = p.frontProxyUID(t)
+	require.NoError(t, p.cluster.DropOldCAs(t.Context(), results.done), "there is nothing to delete")
+	assert.Equal(t, written, p.frontProxyUID(t))
 
 	p.processes[1].Kill()
 	p.cluster.Vouch = vouchForAll
@@ -114,6 +123,12 @@ func TestRealPrograms(t *testing.T) {
 			assert.ErrorContains(t, p.cluster.Gate(t.Context(), results.done, []string{root}), "API server "+testenv.TestAddress+":6443 is unproven", root)
 		}
 	}
+}
+
+func (p *plane) frontProxyUID(t *testing.T) string {
+	configMap, err := p.admin.CoreV1().ConfigMaps("kube-system").Get(t.Context(), "extension-apiserver-authentication", metav1.GetOptions{})
+	require.NoError(t, err)
+	return string(configMap.UID)
 }
 
 // behind returns "PART CHECK ROOT" for each finding that is behind.

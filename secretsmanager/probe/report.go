@@ -124,23 +124,33 @@ type Report struct {
 
 	// related has, for each secret of the result, the secrets whose findings concern its rotation.
 	related map[string][]string
+	// rotating has the secrets that are in trust or switch.
+	rotating map[string]bool
 }
 
 // Err returns nil if every finding about the named secrets is current or vouched for, and otherwise a
 // [*NotCurrentError]. With no names it covers all findings. A name that the result lacks is an error.
+//
+// The check [Refuses] does not count for a secret in trust or switch. To accept a key too many cuts
+// nobody off, and what one rotation has left behind must not hold the next.
 func (r *Report) Err(names ...string) error {
-	concerned := map[string]bool{}
+	concerned, mustRefuse := map[string]bool{}, map[string]bool{}
 	for _, name := range names {
 		if r.related[name] == nil {
 			return fmt.Errorf("probe: the result has no secret %.100q, so nothing is known of its consumers", name)
 		}
 		for _, secret := range r.related[name] {
 			concerned[secret] = true
+			mustRefuse[secret] = mustRefuse[secret] || !r.rotating[name]
 		}
 	}
 	var open []Finding
 	for _, f := range r.Findings {
-		matters := len(names) == 0 || slices.ContainsFunc(f.Secrets, func(secret string) bool { return concerned[secret] })
+		counts := concerned
+		if f.Check == Refuses {
+			counts = mustRefuse
+		}
+		matters := len(names) == 0 || slices.ContainsFunc(f.Secrets, func(secret string) bool { return counts[secret] })
 		if matters && f.State != Current && !f.Vouched {
 			open = append(open, f)
 		}

@@ -28,15 +28,15 @@ func Run(ctx context.Context, result *secretsmanager.Result, cluster Cluster) (*
 	if ctx.Err() != nil {
 		return nil, fmt.Errorf("probe: %w", context.Cause(ctx))
 	}
-	report := &Report{Findings: append(findings, p.unseenUsers()...), related: map[string][]string{}}
+	report := &Report{Findings: append(findings, p.unseenUsers()...), related: map[string][]string{}, rotating: map[string]bool{}}
 	slices.SortFunc(report.Findings, compareFindings)
 	for i := range report.Findings {
 		f := &report.Findings[i]
 		f.Secrets = slices.Clone(f.Secrets) // servers of one role share theirs
-		f.Vouched = f.Unseen && p.Vouch != nil && p.Vouch(result, *f)
+		f.Vouched = p.vouched(*f)
 	}
-	for name := range p.secrets {
-		report.related[name] = p.related(name)
+	for name, status := range p.secrets {
+		report.related[name], report.rotating[name] = p.related(name), rotating(status)
 	}
 	return report, nil
 }
@@ -49,7 +49,7 @@ type prober struct {
 	login      login
 	apiServers *role
 	others     []*role // one for each of Servers
-	// knownSubjects are those of every CA that a part may accept.
+	// knownSubjects are those of every CA in a bundle or among ForeignCAs.
 	knownSubjects map[string]bool
 	// seen has the names of the stored certificates whose server has answered.
 	seen sync.Map
@@ -92,6 +92,10 @@ func (p *prober) prepare(result *secretsmanager.Result, cluster Cluster) (err er
 		p.login, err = p.readLogin(p.Login)
 	}
 	return err
+}
+
+func (p *prober) vouched(f Finding) bool {
+	return f.Unseen && p.Vouch != nil && p.Vouch(p.result, f)
 }
 
 // askAll asks the control plane, and then the kubelets that it knows of.

@@ -80,14 +80,17 @@ func (e *expected) otherRole(server Server) (*role, error) {
 	return r, nil
 }
 
-// secrets returns all secrets whose rotation depends on a server of the role.
-func (r *role) secrets(e *expected) []string {
+// secretsOf returns all secrets whose rotation depends on a server of the role.
+func (e *expected) secretsOf(r *role) []string {
 	names := []string{r.ca}
 	for _, l := range r.leaves {
 		names = append(names, l.name)
 	}
-	if r.part == Kubelet {
+	switch r.part {
+	case Kubelet:
 		names = append(names, e.kubeletCAs()...)
+	case APIServer:
+		names = append(names, controlplane.ServiceAccountKey, controlplane.StaticTokens, controlplane.EncryptionKey)
 	}
 	if r.clients != nil {
 		names = append(names, r.clients.secrets...)
@@ -103,11 +106,25 @@ func (e *expected) kubeletCAs() []string {
 
 // serverName returns the name to ask a server for. An address such as a pod's is in no certificate.
 func (r *role) serverName(address string) string {
-	host, _, _ := net.SplitHostPort(address) // the address is in normal form
-	covered := slices.ContainsFunc(r.leaves, func(l *leaf) bool { return l.cert.VerifyHostname(host) == nil })
-	if r.part == APIServer && !covered {
+	if r.part == APIServer && r.leavesFor(address) == 0 {
 		return "kubernetes.default.svc"
 	}
+	return hostOf(address)
+}
+
+// leavesFor counts the certificates of the role that name an address. A machine's own address is in one.
+func (r *role) leavesFor(address string) (count int) {
+	for _, l := range r.leaves {
+		if l.cert.VerifyHostname(hostOf(address)) == nil {
+			count++
+		}
+	}
+	return count
+}
+
+// hostOf takes an address in normal form.
+func hostOf(address string) string {
+	host, _, _ := net.SplitHostPort(address)
 	return host
 }
 
@@ -116,11 +133,15 @@ func (p *prober) askServer(ctx context.Context, r *role, address string) (_ []Fi
 	part := Finding{Part: r.part, Name: address}
 	h, err := p.shakeHands(ctx, address, r.serverName(address))
 	if err != nil {
-		return []Finding{part.about(Presents, r.secrets(p.expected)...).unproven("it gave no TLS handshake: "+cause(err), cureUnreached)}, false
+		return []Finding{part.about(Presents, p.secretsOf(r)...).unproven("it gave no TLS handshake: "+cause(err), cureUnreached)}, false
 	}
 	findings := []Finding{p.judgeChain(part, r, h.chain)}
 	switch {
 	case r.clients == nil:
+		if named := p.casAmong(h.clientCAs); named != nil {
+			findings = append(findings, part.about(Accepts, p.withInputs(named...)...).
+				unseen(fmt.Sprintf("it accepts clients of %q, and has no ClientCA to compare that with", named), "set its ClientCA"))
+		}
 	case len(h.clientCAs) == 0:
 		findings = append(findings, part.about(Accepts, r.clients.secrets...).
 			unseen("it names no CA for its clients", "start it with a client CA file, or vouch that it needs none"))
@@ -128,6 +149,17 @@ func (p *prober) askServer(ctx context.Context, r *role, address string) (_ []Fi
 		findings = append(findings, p.judgeTrust(part, r.clients, h.clientCAs, r.cure)...)
 	}
 	return findings, true
+}
+
+// casAmong returns the stored CAs of which a generation has one of the subjects, sorted.
+func (e *expected) casAmong(subjects [][]byte) (names []string) {
+	for name, ca := range e.cas {
+		if slices.ContainsFunc(ca.bundle, func(cert *x509.Certificate) bool { return hasSubject(subjects, cert) }) {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
 }
 
 // judgeChain judges a server by the signer of its leaf. A cross certificate that follows plays no part.
@@ -149,7 +181,7 @@ func (p *prober) judgeChain(part Finding, r *role, chain []*x509.Certificate) Fi
 		ca = cmp.Or(p.issuerOf(presented, []string{controlplane.ClientCA}), ca)
 	}
 
-	f := part.about(Presents, r.secrets(p.expected)...)
+	f := part.about(Presents, p.secretsOf(r)...)
 	switch {
 	case ca == nil:
 		return f.lacking(r.ca)

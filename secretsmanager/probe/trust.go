@@ -14,6 +14,8 @@ import (
 
 // trust is what one verifier must accept.
 type trust struct {
+	// certs are all that it must accept, and wanted has them by stored CA.
+	certs  []*x509.Certificate
 	wanted []wantedCA
 	// secrets are all the CAs that it is made from.
 	secrets []string
@@ -31,20 +33,19 @@ type wantedCA struct {
 // trustIn returns the trust of a verifier that reads the ca.crt of some secrets.
 func (e *expected) trustIn(bundles ...string) *trust {
 	t := &trust{secrets: e.withInputs(bundles...)}
-	var certs []*x509.Certificate
 	for _, name := range bundles {
 		parsed, err := pki.ParseCertificates(e.result.Data(name)[secretsmanager.DataCACert])
 		if err != nil {
 			t.missing = name
 		}
-		certs = append(certs, parsed...)
+		t.certs = append(t.certs, parsed...)
 	}
 	for _, name := range t.secrets {
 		ca := e.cas[name]
 		if ca == nil {
 			continue
 		}
-		notWanted := func(cert *x509.Certificate) bool { return !slices.ContainsFunc(certs, cert.Equal) }
+		notWanted := func(cert *x509.Certificate) bool { return !slices.ContainsFunc(t.certs, cert.Equal) }
 		if own := slices.DeleteFunc(slices.Clone(ca.bundle), notWanted); len(own) > 0 {
 			t.wanted = append(t.wanted, wantedCA{ca, own, e.withInputs(name)})
 		}
@@ -71,14 +72,15 @@ func (p *prober) judgeTrust(part Finding, t *trust, subjects [][]byte, cure stri
 	}
 	reported := map[string]bool{} // one finding for each group of suspects, however long the list
 	for _, subject := range subjects {
-		if p.knownSubjects[string(subject)] {
+		// Another CA of the set is not enough: after a split, that is the one to be dropped.
+		if isSubjectOf(t.certs, subject) || isSubjectOf(p.ForeignCAs, subject) {
 			continue
 		}
 		name := parseName(subject)
 		f := part.about(Refuses, t.suspects(name)...)
 		if group := fmt.Sprint(f.Secrets); !reported[group] {
 			reported[group] = true
-			findings = append(findings, f.behind(fmt.Sprintf("it accepts %.200q, which is in no bundle and not among ForeignCAs", name), cure))
+			findings = append(findings, f.behind(fmt.Sprintf("it accepts %.200q, which is neither in its bundle nor among ForeignCAs", name), cure))
 		}
 	}
 	if len(reported) == 0 {
@@ -107,6 +109,10 @@ func (f Finding) lacking(secret string) Finding {
 
 func hasSubject(subjects [][]byte, cert *x509.Certificate) bool {
 	return slices.ContainsFunc(subjects, func(subject []byte) bool { return bytes.Equal(subject, cert.RawSubject) })
+}
+
+func isSubjectOf(certs []*x509.Certificate, subject []byte) bool {
+	return slices.ContainsFunc(certs, func(cert *x509.Certificate) bool { return bytes.Equal(subject, cert.RawSubject) })
 }
 
 // parseName returns the empty name for a subject that cannot be read.

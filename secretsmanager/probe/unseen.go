@@ -1,13 +1,20 @@
 package probe
 
 import (
+	"fmt"
+	"slices"
+
 	"github.com/planekeys/planekeys/secretsmanager"
 	"github.com/planekeys/planekeys/secretsmanager/controlplane"
 )
 
 // unseenUsers lists the users of the set that no server's answer covers.
 func (p *prober) unseenUsers() []Finding {
-	var findings []Finding
+	findings := slices.Concat(
+		p.behindBalancer(p.apiServerRole(), p.APIServers),
+		p.behindBalancer(p.etcdRole(), p.Etcd),
+		p.behindBalancer(p.etcdPeerRole(), p.EtcdPeers),
+	)
 	for name, status := range p.secrets {
 		holder := Finding{Part: Holder, Name: name}.about(Uses, p.withInputs(name)...)
 		outside := Finding{Part: Outside, Name: name}.about(Uses, name)
@@ -40,6 +47,22 @@ func (p *prober) unseenUsers() []Finding {
 			if _, seen := p.seen.Load(name); !seen {
 				findings = append(findings, holder.unseen("what it has loaded cannot be seen", cureRestart))
 			}
+		}
+	}
+	return findings
+}
+
+// behindBalancer lists the machines that have not answered, if an address that is no one machine's may
+// have been meant to stand for them. These are servers that could be asked, so the check is not Uses.
+func (p *prober) behindBalancer(r *role, addresses []string) (findings []Finding) {
+	shared := slices.IndexFunc(addresses, func(address string) bool { return r.leavesFor(address) != 1 })
+	if shared < 0 || len(addresses) >= len(r.leaves) {
+		return nil
+	}
+	for _, l := range r.leaves {
+		if _, seen := p.seen.Load(l.name); !seen {
+			findings = append(findings, Finding{Part: Holder, Name: l.name}.about(Presents, p.secretsOf(r)...).unseen(
+				fmt.Sprintf("it was not asked, and %s may be a load balancer", addresses[shared]), "list each server by its own address"))
 		}
 	}
 	return findings
