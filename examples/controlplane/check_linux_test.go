@@ -32,6 +32,7 @@ func TestCheckNamesTheServersThatAreBehind(t *testing.T) {
 	output, err := check()
 	require.EqualError(t, err, "not current: [127.0.0.1:6443]")
 	assert.Contains(t, output, "API server 127.0.0.1:6443 is unproven")
+	assert.Contains(t, output, "etcd was not checked")
 
 	s.run("-endpoint", "127.0.0.2:6443", "-machines", "cp1=127.0.0.2")
 	config := controlplane.Config{Endpoint: "127.0.0.2:6443", Machines: []controlplane.Machine{{Name: "cp1", Address: "127.0.0.2"}}}
@@ -60,4 +61,26 @@ func TestCheckNamesTheServersThatAreBehind(t *testing.T) {
 	etcd.Kill()
 	testenv.Start(t, testenv.Program(t, "etcd"), etcdFlags...)
 	awaitCheck("not current: [127.0.0.2:6443]")
+}
+
+func TestCheckAsksTheEtcdOfASingleMachine(t *testing.T) {
+	if !testenv.InOwnNetwork(t) {
+		return
+	}
+	s := newSite(t)
+	s.run("-endpoint", "127.0.0.1:6443")
+	flags, err := controlplane.Flags(controlplane.Config{Endpoint: "127.0.0.1:6443"}, controlplane.Machine{Dir: filepath.Join(s.dir, "kubernetes")})
+	require.NoError(t, err)
+	testenv.Start(t, testenv.Program(t, "etcd"), append(flags.Etcd, "--data-dir="+t.TempDir())...)
+	server := testenv.Start(t, testenv.Program(t, "kube-apiserver"), flags.APIServer...)
+	testenv.Await(t, server, func() error {
+		_, _, err := s.try("-check")
+		return err
+	})
+
+	s.run("-rotate", "etcd-ca", "-id", "1", "-to", "trust")
+	output, touched, err := s.try("-check")
+	require.EqualError(t, err, "not current: [127.0.0.1:2379 127.0.0.1:2380]")
+	assert.NotContains(t, output, "etcd was not checked")
+	assert.Empty(t, touched)
 }

@@ -48,7 +48,7 @@ func parseFlags(args []string, usage io.Writer) (options, error) {
 	flags.StringVar(&o.key, "key", "", "the `algorithm` of new keys: ecdsa-p256, ecdsa-p384, ed25519, rsa-2048, rsa-3072 or rsa-4096")
 	flags.BoolVar(&o.plan, "plan", false, "show what would be done, and write nothing")
 	flags.BoolVar(&o.checks, "check", false, "ask the running servers, write nothing, and fail if one is behind or does not answer")
-	flags.Func("etcd", "with -check: the `addresses` of etcd's members, comma-separated (default: the machines')", appendTo(&o.etcd))
+	flags.Func("etcd", "with -check: the `addresses` of etcd's members, comma-separated (default: the machines', or 127.0.0.1)", appendTo(&o.etcd))
 	flags.Func("nodes", "with -check: the `ranges` in which the Nodes' kubelets are asked, comma-separated", appendTo(&o.nodeRanges))
 	flags.Func("rotate", "rotate these `names`, comma-separated; needs -id, and -to or -immediate", appendTo(&o.rotation.Names))
 	flags.StringVar(&o.rotation.ID, "id", "", "the rotation's `name`, the same for all its phases")
