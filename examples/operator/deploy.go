@@ -90,7 +90,10 @@ func (r *reconciler) roll(ctx context.Context, store secretsmanager.Store, deplo
 	return r.client.Patch(ctx, deployment, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
 }
 
+// complete reports whether all pods of a Deployment run on its template. A pod that is terminating is
+// not among Replicas, and may still serve.
 func complete(d *appsv1.Deployment) bool {
-	want := ptr.Deref(d.Spec.Replicas, 1)
-	return d.Status.ObservedGeneration >= d.Generation && d.Status.Replicas == want && d.Status.UpdatedReplicas == want && d.Status.AvailableReplicas == want
+	want, status := ptr.Deref(d.Spec.Replicas, 1), d.Status
+	oldPodsAreGone := status.Replicas == want && ptr.Deref(status.TerminatingReplicas, 0) == 0
+	return status.ObservedGeneration >= d.Generation && oldPodsAreGone && status.UpdatedReplicas == want && status.AvailableReplicas == want
 }

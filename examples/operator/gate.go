@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -13,6 +14,9 @@ import (
 	"github.com/planekeys/planekeys/secretsmanager"
 	"github.com/planekeys/planekeys/secretsmanager/publish"
 )
+
+// errNotRolledOut ends the gate's objection to some Deployments.
+var errNotRolledOut = errors.New("have not rolled out")
 
 // gate passes once every copy holds the present data, and every consumer has rolled out on the copies.
 // It reads the cache, which can be late but never early.
@@ -37,7 +41,7 @@ func (r *reconciler) gate(namespace string) secretsmanager.Gate {
 		}
 		if behind != nil {
 			slices.Sort(behind)
-			return fmt.Errorf("the Deployments %q have not rolled out", behind)
+			return fmt.Errorf("the Deployments %q %w", behind, errNotRolledOut)
 		}
 		return nil
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -28,6 +29,13 @@ func TestLifeCycle(t *testing.T) {
 	for _, step := range []func(*fixture){create, idle, heal, switchTunnel, rotateCA, repeatOldID, rotateEncryptionKey, refuseAndRenew, swapSet, upgrade, remove, leaveKeysBehind} {
 		step(f)
 	}
+}
+
+func TestTerminatingPodHoldsARollout(t *testing.T) {
+	d := &appsv1.Deployment{Status: appsv1.DeploymentStatus{Replicas: 1, UpdatedReplicas: 1, AvailableReplicas: 1}}
+	assert.True(t, complete(d))
+	d.Status.TerminatingReplicas = new(int32(1))
+	assert.False(t, complete(d))
 }
 
 func (f *fixture) certificates(secret, dataKey string) []*x509.Certificate {
@@ -185,6 +193,17 @@ func rotateEncryptionKey(f *fixture) {
 	f.ask("{id: data, names: [encryption-key], to: trust}")
 	f.settle()
 	assert.Equal(f, secretsmanager.PhaseTrust, f.phase(controlplane.EncryptionKey))
+	f.ask("{id: data, names: [encryption-key]}")
+	f.awaitHeld(controlplane.EncryptionKey, secretsmanager.PhaseSwitch, "run package reencrypt")
+
+	d := f.consumer()
+	d.Status.Replicas++ // an old pod
+	require.NoError(f, f.admin.Status().Update(f.Context(), d))
+	f.awaitHeld(controlplane.EncryptionKey, secretsmanager.PhaseSwitch, "have not rolled out")
+	f.ask(rewritten)
+	f.await("the refusal", func() bool { return !f.asked() })
+	assert.Contains(f, f.condition(rotation).Message, "rewrite the data once switch is rolled out")
+	f.settle()
 	f.ask("{id: data, names: [encryption-key]}")
 	f.awaitHeld(controlplane.EncryptionKey, secretsmanager.PhaseSwitch, "run package reencrypt")
 	f.ask(rewritten)

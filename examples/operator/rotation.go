@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -58,7 +59,7 @@ func (r *reconciler) step(ctx context.Context, cp *ControlPlane, s set, specs []
 		if outcome == nil {
 			return nil, nil, err
 		}
-		return outcome, outcome.Refused, err
+		return outcome, cmp.Or(outcome.Refused, req.checkRewritten(outcome.Requested)), err
 	}
 	outcome, err = s.driver.Step(ctx, driver.Request{}, specs...)
 	if errors.Is(requestErr, secretsmanager.ErrRefused) {
@@ -110,6 +111,15 @@ func (req request) check(secret *corev1.Secret, isNew bool) error {
 		if status := secretsmanager.Inspect(secret, time.Time{}); status.RotationID != req.ID || status.Phase != secretsmanager.PhaseSwitch {
 			return errors.New("the new key does not encrypt yet, so no data can have been rewritten; ask again without rewritten")
 		}
+	}
+	return nil
+}
+
+// checkRewritten refuses the word that the data was rewritten while switch is still rolling out. An old
+// pod may be writing with the old key, and the word would end that key once the pod is gone.
+func (req request) checkRewritten(p driver.Progress) error {
+	if req.Rewritten && p.Phase == secretsmanager.PhaseSwitch && errors.Is(p.Waiting, errNotRolledOut) {
+		return fmt.Errorf("%w: rewrite the data once switch is rolled out, and then ask again: %w", secretsmanager.ErrRefused, p.Waiting)
 	}
 	return nil
 }

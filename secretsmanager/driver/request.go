@@ -62,7 +62,7 @@ func (s *step) readRequest(request Request) (rotation, error) {
 	case r.Immediate && r.until != secretsmanager.PhaseDone:
 		return r, refused("field Until: an immediate rotation does not stop at %s", r.until)
 	case len(r.Names) == 0:
-		return r, refused("field Names: is required, since the specs have no root")
+		return r, refused("field Names: must name a secret, or be nil if the specs have a root")
 	case unknown >= 0:
 		return r, refused("field Names: %.100q is not among the specs", r.Names[unknown])
 	}
