@@ -3,6 +3,7 @@ package probe_test
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"fmt"
 	"net"
 	"testing"
@@ -58,9 +59,9 @@ func TestLoadBalancerDoesNotAnswerForEveryMachine(t *testing.T) {
 	first := startWebhook(result.Data(controlplane.MachineSecret(controlplane.APIServer, "cp1")))
 	defer first.Close()
 	// Every address leads to the first machine.
-	notAsked := func(address, root string) (holders []string) {
+	notAsked := func(root string, addresses ...string) (holders []string) {
 		err := probe.Cluster{
-			APIServers: []string{address}, Login: "super-admin", Vouch: vouchForUses,
+			APIServers: addresses, Login: "super-admin", Vouch: vouchForUses,
 			Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
 				return new(net.Dialer).DialContext(ctx, network, first.Listener.Addr().String())
 			},
@@ -75,7 +76,23 @@ func TestLoadBalancerDoesNotAnswerForEveryMachine(t *testing.T) {
 		return holders
 	}
 	for _, root := range []string{controlplane.CA, controlplane.ServiceAccountKey, controlplane.EncryptionKey} {
-		assert.Equal(t, []string{"kube-apiserver.cp2: it was not asked, and 192.0.2.100:6443 may be a load balancer"}, notAsked("192.0.2.100", root))
+		assert.Equal(t, []string{"kube-apiserver.cp2: it was not asked, and 192.0.2.100:6443 may be a load balancer"}, notAsked(root, "192.0.2.100"))
 	}
-	assert.Empty(t, notAsked("192.0.2.1", controlplane.CA), "cp2 may run no API server, and that is the caller's to say")
+	assert.Len(t, notAsked(controlplane.CA, "192.0.2.1", "192.0.2.100"), 1)
+	assert.Empty(t, notAsked(controlplane.CA, "192.0.2.1"), "cp2 may run no API server, and that is the caller's to say")
+}
+
+// An objection is stored, so one that differed each time would be written at each step.
+func TestObjectionHasNoPortOrTime(t *testing.T) {
+	result := rotate(t, []string{"ca"}, webhookSpecs()...).trust
+	for want, failure := range map[string]error{
+		"cannot be looked up": &net.OpError{Op: "dial", Err: &net.DNSError{Name: "etcd", Err: "read udp 127.0.0.1:40404: connection refused"}},
+		"has expired":         &tls.CertificateVerificationError{Err: x509.CertificateInvalidError{Reason: x509.Expired, Detail: "current time 40404"}},
+	} {
+		cluster := webhookAt("webhook.example")
+		cluster.Dial = func(context.Context, string, string) (net.Conn, error) { return nil, failure }
+		err := cluster.Gate(t.Context(), result, []string{"ca"})
+		require.ErrorContains(t, err, want)
+		assert.NotContains(t, err.Error(), "40404")
+	}
 }

@@ -50,14 +50,20 @@ func (p *prober) shakeHands(ctx context.Context, address, serverName string) (he
 	return h, nil
 }
 
-// cause describes a failure without the local port or the URL, so that the same state gives the same text.
+// cause describes a failure without the local port, the URL or the time, so that the same state gives the same text.
 func cause(err error) string {
 	var network *net.OpError
 	var request *url.Error
 	var timeout net.Error
+	var lookup *net.DNSError
+	var invalid x509.CertificateInvalidError
 	switch {
 	case errors.As(err, &timeout) && timeout.Timeout():
 		return "the time limit has passed"
+	case errors.As(err, &lookup):
+		return "its name cannot be looked up"
+	case errors.As(err, &invalid) && invalid.Reason == x509.Expired:
+		return "its certificate has expired or is not valid yet"
 	case errors.As(err, &network):
 		return network.Err.Error()
 	case errors.As(err, &request):

@@ -28,7 +28,7 @@ func Run(ctx context.Context, result *secretsmanager.Result, cluster Cluster) (*
 	if ctx.Err() != nil {
 		return nil, fmt.Errorf("probe: %w", context.Cause(ctx))
 	}
-	report := &Report{Findings: append(findings, p.unseenUsers()...), related: map[string][]string{}, rotating: map[string]bool{}}
+	report := &Report{Findings: append(findings, p.unseenUsers(findings)...), related: map[string][]string{}, rotating: map[string]bool{}}
 	slices.SortFunc(report.Findings, compareFindings)
 	for i := range report.Findings {
 		f := &report.Findings[i]

@@ -9,11 +9,11 @@ import (
 )
 
 // unseenUsers lists the users of the set that no server's answer covers.
-func (p *prober) unseenUsers() []Finding {
+func (p *prober) unseenUsers(answers []Finding) []Finding {
 	findings := slices.Concat(
-		p.behindBalancer(p.apiServerRole(), p.APIServers),
-		p.behindBalancer(p.etcdRole(), p.Etcd),
-		p.behindBalancer(p.etcdPeerRole(), p.EtcdPeers),
+		p.behindBalancer(p.apiServerRole(), p.APIServers, answers),
+		p.behindBalancer(p.etcdRole(), p.Etcd, answers),
+		p.behindBalancer(p.etcdPeerRole(), p.EtcdPeers, answers),
 	)
 	for name, status := range p.secrets {
 		holder := Finding{Part: Holder, Name: name}.about(Uses, p.withInputs(name)...)
@@ -54,9 +54,11 @@ func (p *prober) unseenUsers() []Finding {
 
 // behindBalancer lists the machines that have not answered, if an address that is no one machine's may
 // have been meant to stand for them. These are servers that could be asked, so the check is not Uses.
-func (p *prober) behindBalancer(r *role, addresses []string) (findings []Finding) {
+func (p *prober) behindBalancer(r *role, addresses []string, answers []Finding) (findings []Finding) {
 	shared := slices.IndexFunc(addresses, func(address string) bool { return r.leavesFor(address) != 1 })
-	if shared < 0 || len(addresses) >= len(r.leaves) {
+	// A server that is down may be the missing machine, and holds the gate already.
+	oneIsDown := slices.ContainsFunc(answers, func(f Finding) bool { return f.Part == r.part && f.Check == Presents && f.State == Unproven })
+	if shared < 0 || len(r.leaves) < 2 || oneIsDown {
 		return nil
 	}
 	for _, l := range r.leaves {
