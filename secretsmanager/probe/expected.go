@@ -51,7 +51,7 @@ func readResult(result *secretsmanager.Result) (*expected, error) {
 		var err error
 		switch step.Kind {
 		case secretsmanager.KindCA:
-			err = e.addCA(step.Name)
+			err = e.addCAWithInputs(step.Name)
 		case secretsmanager.KindCertificate:
 			err = e.addLeaf(step.Name)
 		}
@@ -66,6 +66,17 @@ func readResult(result *secretsmanager.Result) (*expected, error) {
 		l.issuer = e.issuerOf(l.cert, slices.Sorted(maps.Keys(e.secrets[l.name].Inputs)))
 	}
 	return e, nil
+}
+
+// addCAWithInputs also adds the CAs that one absorbs, which have no spec and so no step.
+func (e *expected) addCAWithInputs(name string) error {
+	err := e.addCA(name)
+	for input := range e.secrets[name].Inputs {
+		if err == nil && e.result.Checksum(input) != "" {
+			err = e.addCA(input)
+		}
+	}
+	return err
 }
 
 func (e *expected) addCA(name string) error {

@@ -77,8 +77,23 @@ func serveFiles(t *testing.T, config controlplane.Config, result *secretsmanager
 	}
 	return probe.Cluster{
 		Login:      controlplane.Scheduler,
+		Kubelets:   []string{serveKubelet(t, config, result)},
 		APIServers: server(files.Flags.APIServer, "tls-cert-file", "tls-private-key-file", "client-ca-file", "requestheader-client-ca-file"),
 		Etcd:       server(files.Flags.Etcd, "cert-file", "key-file", "trusted-ca-file"),
 		EtcdPeers:  server(files.Flags.Etcd, "peer-cert-file", "peer-key-file", "peer-trusted-ca-file"),
 	}
+}
+
+// serveKubelet answers handshakes as a kubelet would that was updated in the phase of the result.
+func serveKubelet(t *testing.T, config controlplane.Config, result *secretsmanager.Result) string {
+	nodes, err := controlplane.NodesOf(config, result)
+	require.NoError(t, err)
+	signer, err := pki.LoadCA(result.Data(nodes.ServingSigner)["ca.crt"], result.Data(nodes.ServingSigner)["ca.key"])
+	require.NoError(t, err)
+	serving, err := signer.Issue(pki.Request{Hosts: []string{"127.0.0.1"}})
+	require.NoError(t, err)
+	key, err := serving.KeyPEM()
+	require.NoError(t, err)
+	callers := result.Data(nodes.Callers)["bundle.crt"]
+	return serve(t, mutualTLS(t, secretsmanager.Material{"tls.crt": serving.CertPEM(), "tls.key": key, "ca.crt": callers}))
 }

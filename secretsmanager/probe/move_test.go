@@ -86,9 +86,10 @@ func TestKubeletIsJudgedByTheCAThatSignsKubelets(t *testing.T) {
 	assert.Empty(t, verdict(switched, signerOf(switched, "kubelet-ca"), "kubelet-ca"))
 
 	switched = split("client-ca")
-	assert.Empty(t, verdict(switched, signerOf(switched, "ca"), "ca"))
+	assert.Equal(t, behind, verdict(switched, signerOf(switched, "ca"), "client-ca"))
+	assert.Empty(t, verdict(switched, signerOf(switched, "client-ca"), "client-ca"))
 	own, err := pki.NewCA(pki.CARequest{CommonName: "node-ca"})
 	require.NoError(t, err)
-	assert.Empty(t, verdict(switched, own, "ca", own.X509().Raw), "it signs its own")
-	assert.Equal(t, behind, verdict(switched, own, "ca"), "it may be from a CA that was dropped")
+	assert.Empty(t, verdict(switched, own, "client-ca", own.X509().Raw), "it signs its own")
+	assert.Equal(t, behind, verdict(switched, own, "client-ca"), "it may be from a CA that was dropped")
 }

@@ -60,7 +60,7 @@ func (e *expected) etcdPeerRole() *role {
 }
 
 func (e *expected) kubeletRole() *role {
-	ca := e.firstOf(controlplane.KubeletCA, controlplane.CA)
+	ca := e.firstOf(controlplane.KubeletCA, controlplane.ClientCA, controlplane.CA)
 	return &role{part: Kubelet, ca: ca, clients: e.trustIn(secretsmanager.BundleName(ca)), cure: cureKubelet}
 }
 
@@ -102,6 +102,17 @@ func (e *expected) secretsOf(r *role) []string {
 func (e *expected) kubeletCAs() []string {
 	further := slices.DeleteFunc([]string{controlplane.ClientCA, controlplane.KubeletCA}, func(name string) bool { return !e.has(name) })
 	return e.withInputs(append(further, controlplane.CA)...)
+}
+
+// formerSigners returns the CAs that have left the set, and sign in the place of this one until the switch.
+func (e *expected) formerSigners(ca string) []string {
+	awaitsSwitch := slices.ContainsFunc(e.result.Steps, func(step secretsmanager.Step) bool {
+		return step.FormerCA != "" && step.Phase == secretsmanager.PhaseTrust
+	})
+	if !awaitsSwitch {
+		return nil
+	}
+	return slices.DeleteFunc(e.withInputs(ca), e.has)
 }
 
 // serverName returns the name to ask a server for. An address such as a pod's is in no certificate.
@@ -179,6 +190,9 @@ func (p *prober) judgeChain(part Finding, r *role, chain []*x509.Certificate) Fi
 	if r.ca == controlplane.KubeletCA && p.issuerOf(presented, []string{r.ca}) == nil {
 		// With OpenShift's identities, the CA of the API server's clients signs for kubelets.
 		ca = cmp.Or(p.issuerOf(presented, []string{controlplane.ClientCA}), ca)
+	}
+	if r.part == Kubelet {
+		ca = cmp.Or(p.issuerOf(presented, p.formerSigners(r.ca)), ca)
 	}
 
 	f := part.about(Presents, p.secretsOf(r)...)
