@@ -122,12 +122,17 @@ func (c *credential) cannotIssue(in *Situation, ca *pki.CA, why outcome.Verdict,
 	}
 	const cure = "have it issued elsewhere and pass it to Adopt, or supply the CA's key"
 	cert, err := pki.LoadCertificate(in.Own.Get(dataLeafCert), in.Own.Get(dataLeafKey))
-	if err != nil || cert.Verify(ca.CertPEM(), in.Now) != nil {
+	if err != nil {
 		return fail(fmt.Errorf("%w; %s", cause, cure))
 	}
 	facts := leafFacts(ca, cert)
+	overdue := fmt.Errorf("%q %w before it expires at %s: %w; %s", in.Spec.Name, outcome.ErrDue, record.Timestamp(facts.NotAfter), cause, cure)
 	neverMetSpec := why.Reason == outcome.SpecChanged && in.Own.Pending != ""
-	if !neverMetSpec && why.Reason != outcome.Due {
+	tolerable := neverMetSpec || why.Reason == outcome.Due
+	switch {
+	case in.Now.Unix() >= facts.NotAfter:
+		return fail(overdue)
+	case !tolerable || cert.Verify(ca.CertPEM(), in.Now) != nil:
 		return fail(fmt.Errorf("%w; %s", cause, cure))
 	}
 	// It was adopted as it is, or is only due. It serves until it expires, and its ca.crt keeps up.
@@ -136,7 +141,7 @@ func (c *credential) cannotIssue(in *Situation, ca *pki.CA, why outcome.Verdict,
 		d.Content.Pending = why.Detail
 	}
 	if in.Now.Unix() >= facts.Due {
-		d.Warning = fmt.Errorf("%q %w before it expires at %s: %w; %s", in.Spec.Name, outcome.ErrDue, record.Timestamp(facts.NotAfter), cause, cure)
+		d.Warning = overdue
 	}
 	return d
 }
