@@ -1,12 +1,15 @@
 package secretsmanager_test
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/planekeys/planekeys/pki"
 	sm "github.com/planekeys/planekeys/secretsmanager"
 	"github.com/planekeys/planekeys/secretsmanager/storetest"
 )
@@ -172,18 +175,110 @@ func TestPlanOfALeafWhoseIntermediateIsSignedAgainAndSwitches(t *testing.T) {
 }
 
 func TestAPhaseWaitsForADependantThatAStaleListLacks(t *testing.T) {
-	tokens := sm.StaticTokensSpec{Name: "tokens", Users: []sm.TokenUser{{Name: "probe"}}}
-	r, _ := generated(t, sm.CASpec{Name: "ca"}, tokens)
+	r, _ := generated(t, sm.CASpec{Name: "ca"}, sm.StaticTokensSpec{Name: "tokens", Users: []sm.TokenUser{{Name: "probe"}}})
+	// The list shows the probe's other input as damaged, so nothing but the rotation has a reason to read it.
+	key := r.raw("ca").Data["ca.key"]
+	r.set("ca", "ca.key", nil)
 	require.NoError(t, r.store.Freeze(t.Context(), sm.DefaultIdentity))
-	probe := sm.TokenSpec{Name: "probe", Tokens: "tokens", User: "probe", CA: "ca"}
-	_, err := r.manager().Generate(t.Context(), append(r.specs, probe)...)
+	r.set("ca", "ca.key", key)
+	all := append(r.specs, sm.TokenSpec{Name: "probe", Tokens: "tokens", User: "probe", CA: "ca"})
+	_, err := r.manager().Generate(t.Context(), all...)
 	require.NoError(t, err)
 	_, err = r.tryRotate(sm.Rotation{ID: "1", Names: []string{"tokens"}, To: sm.PhaseTrust})
 	require.NoError(t, err)
+	r.set("ca", "ca.key", nil)
 
-	// The probe's other input is damaged, so nothing but the rotation has a reason to read it.
-	r.specs = append(r.specs, probe)
-	r.edit("ca", func(s *corev1.Secret) { s.Data["ca.key"] = nil })
+	r.specs = all
 	_, err = r.tryRotate(sm.Rotation{ID: "1", Names: []string{"tokens"}, To: sm.PhaseSwitch})
+	require.ErrorIs(t, err, sm.ErrLagging)
+}
+
+func TestABackupKeepsTheNextKeyOfARootThatWasAdoptedBack(t *testing.T) {
+	spec := sm.SigningKeySpec{Name: "signing", Key: pki.ECDSAP256}
+	r, _ := generated(t, spec)
+	published := r.phase("1", sm.PhaseTrust, "signing")
+	backup := newRig(t)
+	_, err := sm.Copy(t.Context(), backup.inner, r.inner, "")
+	require.NoError(t, err)
+
+	r.remove("signing")
+	version := sm.Inspect(published.Secret("signing"), epoch()).Version
+	_, err = r.manager().Adopt(t.Context(), sm.Adoption{Spec: spec, Data: published.Data("signing"), Version: version})
+	require.NoError(t, err)
+	plan, err := sm.Copy(t.Context(), backup.inner, r.inner, "")
+	require.NoError(t, err)
+	aside, found := strings.CutPrefix(plan.Step("signing").Detail, "what it held is now in ")
+	require.True(t, found)
+	assert.Equal(t, published.Secret("signing").Data, backup.raw(aside).Data)
+}
+
+func TestLostTokensAreNotMadeWhileTheRecordOfRootsIsOutOfReach(t *testing.T) {
+	r, _ := generated(t, sm.StaticTokensSpec{Name: "tokens", Users: []sm.TokenUser{{Name: "probe"}}})
+	r.remove("tokens")
+	r.edit(ledgerName, func(s *corev1.Secret) { s.Labels = nil })
+	r.store.SetHook(func(call storetest.Call) storetest.Fault {
+		if call.Name == ledgerName {
+			return storetest.Fail
+		}
+		return storetest.NoFault
+	})
+	_, err := r.try()
+	require.ErrorIs(t, err, sm.ErrUnavailable)
+	assert.False(t, r.has("tokens"))
+}
+
+func TestAbandoningAMisplacedRecordGivesUpNoOtherRoot(t *testing.T) {
+	r, _ := generated(t, sm.SSHKeySpec{Name: "ssh"})
+	backup := sm.NewMemoryStore()
+	_, err := sm.Copy(t.Context(), backup, r.inner, "")
+	require.NoError(t, err)
+	// A backup of swapped records can leave one lineage noted under two names.
+	twin := fmt.Sprintf(`"inputs":{"twin":%q,`, sm.Inspect(r.raw("ssh"), epoch()).Version)
+	r.set(ledgerName, stateKey, []byte(strings.Replace(string(r.raw(ledgerName).Data[stateKey]), `"inputs":{`, twin, 1)))
+
+	_, err = r.manager().Abandon(t.Context(), "twin")
+	require.NoError(t, err)
+	r.remove("ssh")
+	_, err = r.manager().Restore(t.Context(), backup)
+	require.NoError(t, err)
+	assert.True(t, r.has("ssh"))
+}
+
+func TestAFirstPassThatLosesARaceAndTheRecordOfRootsJoinsTheWinner(t *testing.T) {
+	r := newRig(t, everyKind()...)
+	winner := &rig{t: t, inner: r.inner, store: storetest.Wrap(r.inner), clock: r.clock, specs: r.specs}
+	var first *sm.Result
+	r.store.SetHook(func(call storetest.Call) storetest.Fault {
+		if call.Op == storetest.Create && call.Name == ledgerName && first == nil {
+			first, _ = winner.try()
+			r.remove(ledgerName)
+		}
+		return storetest.NoFault
+	})
+	result, err := r.try()
+	require.NoError(t, err)
+	assert.Equal(t, first.SetID, result.SetID)
+	assert.Equal(t, first.Data("tokens"), result.Data("tokens"))
+}
+
+func TestAStepThatARivalLeavesLaggingIsStopped(t *testing.T) {
+	r, _ := generated(t, sm.CASpec{Name: "ca"})
+	r.advance(8*year + 30*day)
+	r.generate()
+	rival := &rig{t: t, inner: r.inner, store: storetest.Wrap(r.inner), clock: r.clock, specs: r.specs}
+	rival.store.SetHook(func(call storetest.Call) storetest.Fault {
+		if call.Op == storetest.Update && call.Name == "ca" {
+			return storetest.CrashAfter
+		}
+		return storetest.NoFault
+	})
+	r.store.SetHook(func(call storetest.Call) storetest.Fault {
+		if call.Op == storetest.Update && call.Name == "ca" {
+			r.store.SetHook(nil)
+			_, _ = rival.tryRotate(sm.Rotation{ID: "1", Names: []string{"ca"}, To: sm.PhaseTrust})
+		}
+		return storetest.NoFault
+	})
+	_, err := r.tryRotate(sm.Rotation{ID: "1", Names: []string{"ca"}, To: sm.PhaseSwitch})
 	require.ErrorIs(t, err, sm.ErrLagging)
 }

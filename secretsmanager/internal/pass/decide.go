@@ -101,6 +101,10 @@ func (p *pass) obstacle(t *task) error {
 		return err
 	}
 	r := t.Record
+	if t.spec.Credential && (r == nil || p.survey.IsStranger(t.Entry)) && p.set.Roots.Err != nil {
+		// One that was made now might displace a sound one, or be replaced again by the next pass.
+		return fmt.Errorf("cannot check %q against the record of roots: %w", t.Name, p.set.Roots.Err)
+	}
 	storedOtherwise := r != nil && r.HasState() && (!r.Root || r.Kind != t.spec.Kind)
 	stopsBeingRoot := storedAsRoot && !t.spec.Root
 	if stopsBeingRoot || (t.spec.Root && storedOtherwise) {

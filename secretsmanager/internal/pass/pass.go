@@ -181,7 +181,9 @@ func (p *pass) round(ctx context.Context) (finished bool, err error) {
 	if err := p.objection(); err != nil {
 		return false, err
 	}
-	if p.askGate(ctx) {
+	// A step that was stopped leaves its dependants with decisions that count on it.
+	stopped := slices.ContainsFunc(p.order, func(t *task) bool { return t.decidedAt != t.Changes })
+	if stopped || p.askGate(ctx) {
 		return false, nil
 	}
 	if p.job.Dry {

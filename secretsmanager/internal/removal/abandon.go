@@ -72,6 +72,10 @@ func notesWithout(survey *set.Survey, e *set.Entry) *record.Notes {
 	for _, dependant := range survey.Sorted() {
 		notes.GiveUp(survey.Inputs(dependant)[e.Name].Lineage)
 	}
+	for _, live := range notes.Roots {
+		// Records that were swapped can name the lineage of another root, which goes on.
+		notes.Former = slices.DeleteFunc(notes.Former, func(lineage string) bool { return lineage == live.Lineage })
+	}
 	if !slices.Contains(notes.Abandoned, e.Name) {
 		notes.Abandoned = append(notes.Abandoned, e.Name)
 	}

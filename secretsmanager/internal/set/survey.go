@@ -40,7 +40,7 @@ type Survey struct {
 // Survey compares all records of the picture with each other.
 func (s *Set) Survey() *Survey {
 	v := &Survey{Set: s, dependants: sync.OnceValue(s.Dependants)}
-	if r := s.Roots.Record; r != nil && r.Kind == record.RootsKind && r.OwnedBy(s.Identity) && !s.isOtherSets(r) {
+	if r := s.Roots.Record; r != nil && r.Kind == record.RootsKind && r.OwnedBy(s.Identity) && !s.isOtherSets(r) && !s.isFalseStart(r) {
 		v.roots, v.facts = r, r.State
 	} else {
 		v.facts = &record.State{}
@@ -59,6 +59,16 @@ func (s *Set) isOtherSets(roots *record.Record) bool {
 	}
 	count := s.countBySet()
 	return count[s.WantID] > count[roots.Set.Lineage]
+}
+
+// isFalseStart reports whether a record of roots starts a new set where there is one already. A first
+// pass writes such a one if it is overtaken by another, whose record of roots is then lost.
+func (s *Set) isFalseStart(roots *record.Record) bool {
+	if roots.Set.Counter != 1 || len(roots.Inputs)+len(roots.Credentials) > 0 || roots.Destroying || roots.Set.Lineage == s.WantID {
+		return false
+	}
+	count := s.countBySet()
+	return len(count) > 0 && count[roots.Set.Lineage] == 0
 }
 
 // countBySet counts the secrets that name each set's ID.
