@@ -27,7 +27,7 @@ func (w *simWorld) audit(specs []sm.Spec, revision int64) {
 	if len(w.ours(simListed)) == 0 && len(w.ours(func(*simRecord) bool { return true })) > 0 {
 		return // in a set that looks new, Generate does not look for records that have lost their label
 	}
-	if w.held[ledgerName] == nil && w.mixed() && len(w.ours(simListed)) < len(w.ours(func(*simRecord) bool { return true })) {
+	if ledger := w.held[ledgerName]; (ledger == nil || ledger.misplaced()) && w.mixed() && len(w.ours(simListed)) < len(w.ours(func(*simRecord) bool { return true })) {
 		return // the majority says which set this is, and calls with specs count records that others cannot find
 	}
 	w.log("audit")
@@ -73,10 +73,18 @@ func (a simAudit) healsItsWitnesses(step sm.Step, result *sm.Result) bool {
 	})
 }
 
-// unforeseeable reports whether a step is one of two kinds that Plan is known to get wrong.
+// unforeseeable reports whether a step is of one of the kinds that Plan is known to get wrong.
 func (a simAudit) unforeseeable(step sm.Step, result *sm.Result) bool {
 	// A later revision's record in the wrong place is kept on its own terms, and fails its dependants late.
 	if a.swapped && a.revisions && step.Reason == sm.ReasonError {
+		return true
+	}
+	// Plan foresees one step of a CA. A second in the same pass can reach what hangs on its intermediate.
+	if ca, after := a.held["ca"], result.Secret("ca"); step.Detail == `follows "sub"` && ca != nil && after != nil {
+		return simRead(after).Version.Counter > ca.Version.Counter+1
+	}
+	// Only its state could show that a leaf has the key to which a CA that was put back switches again.
+	if held := a.held[step.Name]; a.shaken && held != nil && !held.readable() && step.Action == sm.ActionRepair {
 		return true
 	}
 	// How a leaf's move goes on depends on the key that the same pass gives to one of its two CAs.

@@ -69,12 +69,11 @@ func (o *simOracle) checkCustody(op *simOp, name string, old, next *simRecord) {
 		if key.trusted && next != nil && next.Kind == old.Kind && !next.generations()[id].trusted && !op.imports {
 			o.revokedAt[id] = o.step
 		}
-		if next.holds(id, key) || !old.Root || simKept(o.held, old, id, key) {
+		if next.holds(id, key) || !old.Root {
 			continue
 		}
-		meant := op.asks(name) || op.purge == name || op.givesUp(name)
-		o.require(meant || o.released[id], op, name, "a key goes only when a caller lets it go")
-		o.released[id] = true
+		o.released[id] = o.released[id] || op.asks(name) || op.purge == name || op.givesUp(name)
+		o.require(o.released[id] || simKept(o.held, old, id, key), op, name, "a key goes only when a caller lets it go")
 	}
 	o.checkRevocation(op, name, old, next)
 	if (op.restores || op.abandons == name) && name != ledgerName && o.soundSince(name, op.began) {
@@ -113,6 +112,11 @@ func (o *simOracle) doubted(name string) bool {
 		return true
 	}
 	for _, witness := range o.held {
+		for other, named := range witness.Inputs {
+			if other != name && named.Lineage == held.Version.Lineage {
+				return true // it stands under another's name
+			}
+		}
 		if named, ok := witness.Inputs[name]; ok && (named.Lineage != held.Version.Lineage || named.After(held.Version)) {
 			return true
 		}

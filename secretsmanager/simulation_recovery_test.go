@@ -161,7 +161,7 @@ func (p simPerson) publishAll(res *sm.Result) {
 	ctx, op := context.Background(), p.begin(&simOp{what: "the last publication", copies: true})
 	publisher, copies := p.publisher(op, nil), simCopies(p.specs)
 	publication, err := publisher.Publish(ctx, res, copies...)
-	for attempt := 0; err != nil && (p.shaken || p.gaveUp || len(p.tainted) > 0) && attempt < 6; attempt++ {
+	for attempt := 0; err != nil && (p.shaken || p.gaveUp || len(p.tainted)+len(p.goneAt) > 0) && attempt < 6; attempt++ {
 		for _, entry := range publication.Entries {
 			if unknown, ok := errors.AsType[*publish.UnknownRootError](entry.Err); ok {
 				op.named = append(op.named, unknown.Root)

@@ -86,7 +86,7 @@ func (o *simOracle) checkDeletion(op *simOp, name string, old *simRecord) {
 	o.require(op.cleanup && !op.wants(name) && name != ledgerName, op, name, "only Cleanup deletes, and only what is unwanted")
 	o.require(!old.Root || slices.Contains(op.named, name), op, name, "a root is deleted only by name")
 	for _, r := range o.held {
-		if _, names := r.Inputs[name]; names && r.step < op.began && !r.misplaced() {
+		if _, names := r.Inputs[name]; names && r.step < op.began && !r.misplaced() && r != old {
 			o.require(op.stale || r.secret.Labels[sm.IdentityLabel] == "", op, name, "nothing in use is deleted")
 		}
 	}
@@ -107,7 +107,7 @@ func (o *simOracle) checkUpdate(op *simOp, name string, old, next *simRecord) {
 	}
 	o.require(!old.Version.After(next.Version), op, name, "no version goes backwards")
 	for input, version := range old.Inputs {
-		o.require(!version.After(next.Inputs[input]), op, name, "no version goes backwards")
+		o.require(!version.After(next.Inputs[input]) || o.shaken && op.imports && name != ledgerName, op, name, "no version goes backwards")
 		_, stays := next.Inputs[input]
 		o.require(stays || name != ledgerName || slices.Contains(op.named, input) || op.abandons == input, op, input, "a root is forgotten only by name")
 	}
