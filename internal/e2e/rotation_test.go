@@ -204,8 +204,9 @@ func TestRotationFailsNoRequest(t *testing.T) {
 	assert.Error(t, p.askEtcd(t, first.Data("kube-apiserver-etcd-client")))
 	p.requireEncrypted(t, p.result)
 
-	// RolloutOf leaves the rest to the servers themselves, but for the kubelets' client at the switch.
-	starts := []int{p.etcd.starts, p.servers[0].starts + 1, p.servers[1].starts + 1}
+	// RolloutOf leaves the rest to the servers themselves, but for the kubelets' client, which changes at
+	// the switch and drops its cross certificate at done.
+	starts := []int{p.etcd.starts, p.servers[0].starts + 2, p.servers[1].starts + 2}
 	old = p.credentials
 	p.soak = 1
 	for _, phase := range phases {
@@ -248,8 +249,9 @@ func TestSkippedPhaseFailsRequests(t *testing.T) {
 	t.Logf("%d of %d requests failed", failed, p.load.requests)
 	failures := strings.Join(slices.Collect(maps.Keys(p.load.failures)), "\n")
 	for kind := range p.credentials {
-		assert.Contains(t, failures, kind+" of phase switch at server 1: 401")
+		crossSigned := kind == "kubeconfig" || kind == "front proxy"
+		assert.Equal(t, !crossSigned, strings.Contains(failures, kind+" of phase switch at server 1: 401"), kind)
 	}
-	assert.Regexp(t, "of phase first at server 0: .*unknown authority", failures)
+	assert.NotContains(t, failures, "unknown authority", "the servers' certificates are cross-signed too")
 	assert.Contains(t, failures, "of phase first at server 1: 500", "a Secret under the new key")
 }
