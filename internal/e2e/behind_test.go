@@ -26,6 +26,7 @@ const frontProxyMap = "extension-apiserver-authentication"
 // One request rotates every root under load. In each phase, one consumer of each kind in turn runs
 // on the phase before, and the driver that then goes on is killed after each of its writes.
 func TestDriverWaitsForEachConsumer(t *testing.T) {
+	testenv.Long(t)
 	if !testenv.InOwnNetwork(t) {
 		return
 	}

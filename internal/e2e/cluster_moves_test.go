@@ -14,6 +14,7 @@ import (
 
 // OpenShift's identities bring four CAs and other subjects, so the way there and back adds and removes every extra CA.
 func TestChangeCAsAndIdentitiesOfARunningCluster(t *testing.T) {
+	testenv.Long(t)
 	if !testenv.InOwnNetwork(t) {
 		return
 	}

@@ -19,6 +19,7 @@ import (
 
 // The kubelets are workers and control-plane nodes, each with rotateCertificates on and off.
 func TestRotateWholeCluster(t *testing.T) {
+	testenv.Long(t)
 	if !testenv.InOwnNetwork(t) {
 		return
 	}

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/version"
 )
@@ -27,6 +28,17 @@ func Program(t testing.TB, name string) string {
 		unavailable(t, err.Error()+`; run "make programs"`)
 	}
 	return path
+}
+
+// Long skips a test of several minutes unless "make test" runs it or half an hour is left.
+// A few such tests would use up the ten minutes that "go test" gives a package by default.
+func Long(t *testing.T) {
+	t.Helper()
+	deadline, limited := t.Deadline()
+	required := os.Getenv("PLANEKEYS_REQUIRE_PROGRAMS") != "" || os.Getenv(outerUserVariable) != ""
+	if limited && !required && time.Until(deadline) < 30*time.Minute {
+		t.Skip(`this test takes minutes; run "make test", or pass -timeout 1h`)
+	}
 }
 
 // unavailable ends a test that cannot run on this machine.
