@@ -170,6 +170,9 @@ func (a simAudit) checkRoots(ctx context.Context, result *sm.Result) {
 		if (held == nil || !simListed(held) || !held.readable()) && !a.knownAsRoot(name) {
 			continue
 		}
+		if verdict == sm.ReasonRolledBack && a.onlyUnlistedShowsRollback(name) {
+			continue // a call that has no specs cannot find a record that has lost its label
+		}
 		a.count("calls agree on a root that is "+string(verdict), verdict != "")
 		answers := map[string]error{"Purge": a.manager().Purge(ctx, name)}
 		_, answers["Get"] = a.manager().Get(ctx, name)
@@ -189,6 +192,12 @@ func (a simAudit) checkRoots(ctx context.Context, result *sm.Result) {
 		a.require(verdict == "" || backup.secrets[name] == nil, a.op, name, "an unsound root is not backed up")
 		a.require(verdict != "" || backup.secrets[name] != nil || !simListed(held), a.op, name, "a sound root is backed up")
 	}
+}
+
+func (a simAudit) onlyUnlistedShowsRollback(name string) bool {
+	version := a.held[name].Version
+	unlisted := a.ours(func(r *simRecord) bool { return !simListed(r) && r.Inputs[name].After(version) })
+	return len(unlisted) > 0 && !a.outdated(name, version, a.step+1)
 }
 
 // knownAsRoot reports whether a call that has no specs can tell that a secret which no List shows is a root.

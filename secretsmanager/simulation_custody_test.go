@@ -188,11 +188,16 @@ func (o *simOracle) stillShown(public []byte, since int) bool {
 	return false
 }
 
+func (r *simRecord) notes(lineage string) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(r.Inputs)), func(v sm.Version) bool { return v.Lineage == lineage })
+}
+
 // witnesses returns the records that a List shows and that name a secret as their input.
 func (o *simOracle) witnesses(name string) (found []*simRecord) {
 	for _, r := range o.held {
 		named, names := r.Inputs[name]
-		givenUp := o.held[ledgerName] != nil && slices.Contains(o.held[ledgerName].Former, named.Lineage)
+		ledger := o.held[ledgerName]
+		givenUp := ledger != nil && (slices.Contains(ledger.Former, named.Lineage) || slices.Contains(ledger.Abandoned, name) && ledger.notes(named.Lineage))
 		if names && simListed(r) && !r.misplaced() && !givenUp {
 			found = append(found, r)
 		}

@@ -38,8 +38,9 @@ type simState struct {
 	Inputs   map[string]sm.Version
 	Set      sm.Version
 	Due      int64
-	// These two are in the record of roots alone.
+	// These three are in the record of roots alone.
 	Credentials map[string]sm.Version
+	Abandoned   []string
 	Former      []string
 	Rotation    struct {
 		ID    string

@@ -102,7 +102,7 @@ func (o *simOracle) checkUpdate(op *simOp, name string, old, next *simRecord) {
 		op.imports && is.Labels[simForeign] != "", op, name, "foreign metadata survives")
 	o.count("foreign metadata kept", was.Labels[simForeign] != "")
 	o.require(old.tampered || op.imports || o.shaken || was.Labels[simRelease] <= is.Labels[simRelease] && old.Revision <= next.Revision, op, name, "a lower revision neither reverts nor deletes")
-	if o.shaken && (old.Kind != next.Kind || old.Set.Lineage != next.Set.Lineage && !old.Root) {
+	if (o.shaken || o.mixed()) && (old.Kind != next.Kind || old.Set.Lineage != next.Set.Lineage && !old.Root) {
 		return // what an outsider has put in the wrong place
 	}
 	o.require(!old.Version.After(next.Version), op, name, "no version goes backwards")

@@ -282,3 +282,15 @@ func TestAStepThatARivalLeavesLaggingIsStopped(t *testing.T) {
 	_, err := r.tryRotate(sm.Rotation{ID: "1", Names: []string{"ca"}, To: sm.PhaseSwitch})
 	require.ErrorIs(t, err, sm.ErrLagging)
 }
+
+func TestARootWhoseKeyGoesOnUnderAnotherNameCanBeAbandoned(t *testing.T) {
+	r, _ := generated(t, sm.CASpec{Name: "ca"})
+	r.applyAs("other", r, "ca")
+	r.remove("ca")
+	r.set(ledgerName, stateKey, []byte(strings.Replace(string(r.raw(ledgerName).Data[stateKey]), `"ca":`, `"other":`, 1)))
+	_, err := r.try()
+	requireRootError(t, err, "ca", sm.ReasonLost)
+	_, err = r.manager().Abandon(t.Context(), "ca")
+	require.NoError(t, err)
+	r.generate()
+}

@@ -107,22 +107,9 @@ func (t *transfer) judgeRoot(it *item) outcome.Verdict {
 	case rotatedSeparately(source, stored):
 		return outcome.Failure(outcome.Refusal(name, "the two stores have rotated this root separately; copy into an empty store instead"))
 	}
-	// A root that was adopted back has only the keys that were in use, and the backup may have retired ones.
-	it.setsAside = !source.History().HasKeys(stored.History().Keys) || missedRotation(source, stored)
+	// A root that was adopted back has only the keys that were in use, and the backup may have its next or retired ones.
+	it.setsAside = !source.History().HasKeys(stored.History().Keys) || stored.Version.Counter < source.History().Restored
 	return compare(source, stored)
-}
-
-// missedRotation reports whether the source was adopted back in the middle of a rotation that the stored
-// record is in. It then trusts the other generation's key, and only the stored record has that key.
-func missedRotation(source, stored *record.Record) bool {
-	if !stored.Rotation.UnderWay() || !source.Version.After(stored.Version) {
-		return false
-	}
-	if id := stored.Rotation.ID; id != "" {
-		_, ended := source.History().Ended(id)
-		return !ended && source.Rotation.ID != id
-	}
-	return slices.ContainsFunc(source.Generations, func(g record.Generation) bool { return g.Role == record.Trusted })
 }
 
 // rotatedSeparately reports whether neither record is an earlier state of the other. Two stores that

@@ -94,6 +94,9 @@ func (p *pass) storeOffer(t *task, why outcome.Verdict, replaced *record.Record)
 	if d.Content, err = t.adoption.Content(t.situation, replaced); err != nil {
 		return failed(err)
 	}
+	if d.base.Lineage != "" {
+		d.Content.History.Restored = d.base.Counter + 1
+	}
 	return conclude(p.writerFor(t), d, t.situation, t.Record, p.survey.Stamp())
 }
 

@@ -14,6 +14,9 @@ type History struct {
 	Keys []string `json:"keys,omitempty"`
 	// Rotations are the ones that have ended.
 	Rotations []Rotation `json:"rotations,omitempty"`
+	// Restored is the counter at which the secret was last adopted back into its lineage. An earlier
+	// version may hold keys that the adoption lacked.
+	Restored uint64 `json:"restored,omitempty"`
 }
 
 // History returns the record's history, which is empty if the record is nil or it cannot be read.

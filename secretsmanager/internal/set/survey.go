@@ -138,7 +138,10 @@ func (v *Survey) findWitnesses() {
 			e := v.byName[name]
 			// A lineage that was given up counts again if someone puts it back.
 			putBack := e.Record != nil && e.Record.Version.Lineage == named.Lineage
-			if isBehind(e, named) && (putBack || !v.IsFormer(named.Lineage)) {
+			// One that goes on under another root's name is given up under this name alone.
+			movedAway := slices.Contains(v.facts.Abandoned, name) && v.notedLineages()[named.Lineage]
+			givenUp := v.IsFormer(named.Lineage) || movedAway
+			if isBehind(e, named) && (putBack || !givenUp) {
 				add(e, witness)
 			}
 		}
