@@ -145,7 +145,8 @@ func (o *simOracle) checkRevocation(op *simOp, name string, old, next *simRecord
 	}
 	for id, revoked := range o.revokedAt {
 		public := o.publicPart[id]
-		if o.putBackAt[id] > revoked || !next.shows(public) || old.shows(public) {
+		trusted := next.shows(public) || next.generations()[id].trusted // an intermediate may have another certificate
+		if o.putBackAt[id] > revoked || !trusted || old.generations()[id].trusted || old.shows(public) {
 			continue
 		}
 		if op.imports && (revoked > op.began || !o.couldTell(name, next, op.began)) {
@@ -153,7 +154,7 @@ func (o *simOracle) checkRevocation(op *simOp, name string, old, next *simRecord
 			continue
 		}
 		// A dependant that lags is copied as it is.
-		o.require(revoked > op.began || op.copies && o.stillShown(public, op.began), op, name, "no revoked credential comes back")
+		o.require(revoked > op.began || op.copies && o.stillShown(id, op.began), op, name, "no revoked credential comes back")
 	}
 }
 
@@ -177,10 +178,10 @@ func (o *simOracle) outdated(name string, version sm.Version, since int) bool {
 }
 
 // stillShown reports whether any record has shown a key or a token since a step.
-func (o *simOracle) stillShown(public []byte, since int) bool {
+func (o *simOracle) stillShown(id string, since int) bool {
 	for _, versions := range o.versions {
 		for _, r := range versions {
-			if (r.until == 0 || r.until >= since) && r.shows(public) {
+			if (r.until == 0 || r.until >= since) && (r.shows(o.publicPart[id]) || r.generations()[id].trusted) {
 				return true
 			}
 		}

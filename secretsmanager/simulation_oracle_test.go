@@ -192,7 +192,7 @@ func (o *simOracle) force(name string, secret *corev1.Secret, tampers bool) erro
 	}
 	o.observe(name, next)
 	for id := range o.revokedAt {
-		if next.shows(o.publicPart[id]) {
+		if next.shows(o.publicPart[id]) || next.generations()[id].trusted {
 			o.putBackAt[id] = o.step
 		}
 	}

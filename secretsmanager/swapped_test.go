@@ -294,3 +294,10 @@ func TestARootWhoseKeyGoesOnUnderAnotherNameCanBeAbandoned(t *testing.T) {
 	require.NoError(t, err)
 	r.generate()
 }
+
+func TestPlanOfAMoveFromACAThatIsNotValidYet(t *testing.T) {
+	r, _ := generated(t, sm.CASpec{Name: "ca"}, sm.CertificateSpec{Name: "client", CA: "ca", CommonName: "client"})
+	r.advance(-day)
+	plan, _ := r.manager().Plan(t.Context(), sm.CASpec{Name: "new"}, sm.CertificateSpec{Name: "client", CA: "new", CommonName: "client"})
+	requireStep(t, plan, "client", sm.ActionFail, sm.ReasonNotYetValid)
+}

@@ -132,6 +132,11 @@ func (c *credential) forecastMove(in *Situation) Decision {
 	unasked := *in
 	unasked.Request = nil
 	if _, why, _ := c.inPhase(record.Rotation{Phase: record.Trust}, in).examine(&unasked, former); why != nil {
+		if former != nil && in.coming(fieldFormerCA) == nil {
+			if err := checkCanSign(in.input(fieldFormerCA), in); err != nil && !errors.Is(err, errNoSigner) {
+				return fail(err)
+			}
+		}
 		return Decision{Verdict: *why, TakesKey: true}
 	}
 	return Decision{Verdict: entersMove(in)}
