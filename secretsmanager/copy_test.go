@@ -139,10 +139,10 @@ func TestCallsThatHaveNothingToDoCostFewReads(t *testing.T) {
 	r, _, backup := backedUp(t, everyKind()...)
 	r.store.Reset()
 	require.NoError(t, backup.copyFrom(r))
-	assert.LessOrEqual(t, r.store.Calls(storetest.All), 3)
+	assert.Equal(t, 2, r.store.Calls(storetest.All))
 
 	r.phase("one", sm.PhaseTrust, phased()...)
 	_, err := r.tryRotate(sm.Rotation{ID: "one", Names: phased(), To: sm.PhaseTrust})
 	require.NoError(t, err)
-	assert.LessOrEqual(t, r.store.Calls(storetest.All), 3)
+	assert.Equal(t, 2, r.store.Calls(storetest.All))
 }
