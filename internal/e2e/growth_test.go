@@ -71,7 +71,7 @@ func (m *growingMachine) etcdctl(t *testing.T, args ...string) (out []byte) {
 		"--cert="+m.file("pki/etcd/healthcheck-client.crt"), "--key="+m.file("pki/etcd/healthcheck-client.key"))
 	testenv.Await(t, m.etcd, func() (err error) {
 		if out, err = m.Command(t, testenv.Program(t, "etcdctl"), args...).CombinedOutput(); err != nil {
-return fmt.Errorf("%w: %s", err, out)
+			return fmt.Errorf("%w: %s", err, out)
 		}
 		return nil
 	})
