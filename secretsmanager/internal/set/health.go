@@ -132,7 +132,7 @@ func (v *Survey) dependantsKnowAnother(e *Entry) bool {
 			return false
 		}
 		ofOtherSet := dependant.Record.Set.Lineage != "" && dependant.Record.Set.Lineage != v.ID
-		another = another || (!ofOtherSet && !v.IsFormer(named.Lineage))
+		another = another || (!ofOtherSet && !v.isGivenUp(e.Name, named.Lineage))
 	}
 	return another
 }

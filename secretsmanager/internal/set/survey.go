@@ -138,10 +138,7 @@ func (v *Survey) findWitnesses() {
 			e := v.byName[name]
 			// A lineage that was given up counts again if someone puts it back.
 			putBack := e.Record != nil && e.Record.Version.Lineage == named.Lineage
-			// One that goes on under another root's name is given up under this name alone.
-			movedAway := slices.Contains(v.facts.Abandoned, name) && v.notedLineages()[named.Lineage]
-			givenUp := v.IsFormer(named.Lineage) || movedAway
-			if isBehind(e, named) && (putBack || !givenUp) {
+			if isBehind(e, named) && (putBack || !v.isGivenUp(name, named.Lineage)) {
 				add(e, witness)
 			}
 		}
@@ -157,6 +154,11 @@ func (v *Survey) findWitnesses() {
 			v.witnesses[e] = append([]*Entry{v.Roots}, v.witnesses[e][:last]...)
 		}
 	}
+}
+
+// isGivenUp is IsFormer for one name. It includes a lineage that goes on under another root's name.
+func (v *Survey) isGivenUp(name, lineage string) bool {
+	return v.IsFormer(lineage) || (slices.Contains(v.facts.Abandoned, name) && v.notedLineages()[lineage])
 }
 
 func isBehind(e *Entry, named record.Version) bool {
